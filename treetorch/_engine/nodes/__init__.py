@@ -1,0 +1,1 @@
+"""One `Node` class for each kind of collection."""

@@ -1,0 +1,1 @@
+"""The verbs, each flatten, operate on leaves, unflatten."""

@@ -1,0 +1,67 @@
+"""Small things about tensors and NumPy arrays."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._engine.errors import Fault
+
+Array = torch.Tensor | np.ndarray[Any, Any]
+
+
+def is_numeric(array: Any) -> bool:
+    return isinstance(array, torch.Tensor) or array.dtype.kind in "biufc"
+
+
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """Whether `tensor` is just strided memory, with no graph or subclass to respect."""
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.layout is torch.strided
+        and not (tensor.requires_grad or tensor.is_nested or tensor.is_quantized)
+    )
+
+
+def as_tensor(array: Array) -> torch.Tensor:
+    """Shares the memory of a NumPy array wherever torch can do so safely."""
+    if isinstance(array, torch.Tensor):
+        return array
+    refuse_masked([array])
+    is_viewable = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    if not (is_viewable and array.flags.writeable and array.dtype.isnative):
+        array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(array)
+
+
+@functools.cache
+def torch_dtype(dtype: Any) -> torch.dtype:
+    return dtype if isinstance(dtype, torch.dtype) else as_tensor(np.empty(0, dtype)).dtype
+
+
+def common_dtype(tensors: Sequence[torch.Tensor]) -> torch.dtype:
+    return functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
+
+
+def refuse_masked(arrays: Sequence[Any]) -> None:
+    if any(isinstance(array, np.ma.MaskedArray) for array in arrays):
+        raise Fault("a masked array", "its mask would be lost. Keep data and mask as two fields.")
+
+
+def fits(number: Any, dtype: torch.dtype) -> bool:
+    """Whether `dtype` holds `number` without wrapping, truncating or overflowing."""
+    if dtype.is_complex:
+        return True
+    if isinstance(number, complex):
+        return False
+    if dtype.is_floating_point:
+        return not torch.finfo(dtype).max < abs(number) < float("inf")
+    low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+    return bool(low <= number <= high and number == int(number))
+
+
+def along(dim: int, key: Any) -> tuple[Any, ...]:
+    """The index that applies `key` to dimension `dim`, which is not negative."""
+    return (*[slice(None)] * dim, key)

@@ -1,0 +1,157 @@
+"""`assign_`."""
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._engine.classes import ARRAY_TYPES
+from .._engine.column import CopiedColumn
+from .._engine.errors import Fault, brief, reports_paths
+from .._engine.flatten import flatten_many
+from .._engine.nodes.base import ROWS
+from .._engine.treedef import each_leaf
+from .arrays import as_tensor, fits, is_numeric, torch_dtype
+from .index import Selection
+from .leaves import ARRAY, COLUMN, is_column, one_constant
+from .rows import Rows
+
+T = TypeVar("T")
+
+Write = Callable[[], None]
+
+
+@reports_paths
+def assign_(tree: T, idx: Any, values: Any) -> T:
+    """`array[idx] = value` for every array and column of `tree`, which is returned.
+
+    `values` has the structure of `tree`. Its leaves are arrays or numbers that broadcast.
+    Everything is checked before anything is written, and no value is truncated or wrapped.
+
+    >>> buffer = {"obs": torch.zeros(2, 2), "done": torch.zeros(2, dtype=torch.bool)}
+    >>> tt.assign_(buffer, 1, {"obs": torch.ones(2), "done": True})["done"]
+    tensor([False,  True])
+    """
+    selection = Selection(idx)
+    rows = Rows(tree)
+    pairs, treedef = flatten_many([tree, values], lambda pair: is_column(pair[0]), ROWS)
+    targets = [leaf for leaf in rows.leaves if isinstance(leaf, ARRAY_TYPES)]
+    spans = [span for span in map(_memory_span, targets) if span is not None]
+
+    def plan(pair: Sequence[Any], kind: str) -> Write | None:
+        target, value = pair
+        if kind == ARRAY:
+            return _plan_array(target, selection.key_for(target), value, spans)
+        if kind == COLUMN:
+            return _plan_column(target, selection, value)
+        one_constant(pair)
+        return None
+
+    for write in each_leaf(treedef, plan, pairs, rows.kinds):
+        if write is not None:
+            write()
+    return tree
+
+
+def _plan_array(target: Any, key: Any, value: Any, spans: list[range]) -> Write:
+    _check_writable(target)
+    shape = tuple(np.shape(target[key]) if isinstance(target, np.ndarray) else target[key].shape)
+    if is_numeric(target):
+        value = _cast(value, torch_dtype(target.dtype))
+        if _overlaps(_memory_span(value), spans):  # an earlier write could change it
+            value = value.clone()
+        value = value.to(target.device) if isinstance(target, Tensor) else value.numpy(force=True)
+    else:
+        value = np.array(value)
+        if not np.can_cast(value.dtype, target.dtype):
+            raise Fault(
+                "a value does not fit", f"{value.dtype} into {target.dtype}. Cast it first."
+            )
+    given = tuple(value.shape)
+    if len(given) > len(shape) or any(
+        size not in (1, wanted) for size, wanted in zip(given[::-1], shape[::-1], strict=False)
+    ):
+        raise Fault("a value has the wrong shape", f"{given} does not broadcast to {shape}.")
+    return functools.partial(operator.setitem, target, key, value if given else value[()])
+
+
+def _check_writable(target: Any) -> None:
+    if isinstance(target, np.ndarray):
+        problem = "" if target.flags.writeable else "it is read-only. Copy it first."
+    elif target.requires_grad and torch.is_grad_enabled() and target.is_leaf:
+        problem = "it requires grad. Assign under torch.no_grad()."
+    elif target.is_inference() and not torch.is_inference_mode_enabled():
+        problem = "it was made in inference mode. Clone it first."
+    elif target.layout is not torch.strided:
+        problem = "it is sparse. Make it dense first."
+    elif target.numel() and any(s == 0 and n > 1 for s, n in zip(target.stride(), target.shape)):  # noqa: B905
+        problem = "it is expanded, so its rows share memory. Clone it first."
+    else:
+        problem = ""
+    if problem:
+        raise Fault("cannot write to the array", problem)
+
+
+def _cast(value: Any, dtype: torch.dtype) -> Tensor:
+    if isinstance(value, numbers.Number | np.bool_):
+        value = np.asarray(value)
+    if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)):
+        raise Fault("the values differ from the tree", f"{brief(value)} against an array.")
+    tensor = as_tensor(value)
+    if not torch.can_cast(tensor.dtype, dtype):
+        raise Fault("a value does not fit", f"{tensor.dtype} into {dtype}. Cast it first.")
+    cast = tensor.to(dtype)
+    if cast is tensor or tensor.is_meta or not tensor.numel():
+        return cast
+    if dtype.is_floating_point or dtype.is_complex:
+        is_lost = bool((cast.isinf() & ~tensor.isinf()).any())
+    else:
+        host = tensor.numpy(force=True)
+        is_lost = not (fits(host.min().item(), dtype) and fits(host.max().item(), dtype))
+    if is_lost:
+        raise Fault(
+            "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
+        )
+    return cast
+
+
+def _memory_span(array: Any) -> range | None:
+    if isinstance(array, np.ndarray):
+        while isinstance(array.base, np.ndarray):
+            array = array.base
+        return range(array.ctypes.data, array.ctypes.data + array.nbytes)
+    if array.layout is not torch.strided:
+        return None
+    storage = array.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+
+
+def _overlaps(span: range | None, spans: list[range]) -> bool:
+    return span is not None and any(span.start < s.stop and s.start < span.stop for s in spans)
+
+
+def _plan_column(column: list[Any], selection: Selection, value: Any) -> Write:
+    if isinstance(column, CopiedColumn):
+        raise Fault(
+            "cannot write to per-row state",
+            "its owner keeps it privately. Assign into a plain dict of the tensors instead.",
+        )
+    positions = selection.positions(len(column))
+    if isinstance(positions, int):
+        positions, value = [positions], [value]
+    if len(selection.parts) > 1 or (positions and isinstance(positions[0], list)):
+        raise Fault("a column has one dimension", "assign whole rows, with a flat index.")
+    if not isinstance(value, list) or len(value) != len(positions):
+        raise Fault("a column needs one value a row", f"{brief(value)} for {len(positions)} rows.")
+    updates = list(zip(positions, value, strict=True))
+
+    def write() -> None:
+        for position, entry in updates:
+            column[position] = entry
+
+    return write

@@ -1,0 +1,168 @@
+"""Collating what the samples have at one leaf."""
+
+from collections.abc import Sequence
+from operator import attrgetter, countOf
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._engine.classes import ARRAY_TYPES, SCALAR_TYPES
+from .._engine.column import Column
+from .._engine.errors import ARRAY_ERRORS, Fault, brief, kind_differs
+from .._engine.registry import node_of
+from .arrays import as_tensor, is_numeric, torch_dtype
+from .join import check_shapes
+from .leaves import has_arrays, refuse_hidden_arrays
+from .numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
+from .pad import Fill
+from .pad_samples import Padding
+from .shared_memory import Pending, is_shareable
+
+_shape, _dtype, _ndim = attrgetter("shape"), attrgetter("dtype"), attrgetter("ndim")
+_layout = attrgetter("shape", "dtype", "is_cpu", "requires_grad")
+
+
+class LeafCollator:
+    """The options of one `collate` call. With `defers`, a stack comes back as a `Pending`."""
+
+    def __init__(self, padding: Padding | None, *, ragged: bool, defers: bool) -> None:
+        self.padding = padding
+        self.ragged = ragged
+        self.defers = defers
+
+    def is_leaf(self, values: Sequence[Any]) -> bool:
+        """Whether a collection is one value of its sample, rather than a node to transpose."""
+        first = values[0]
+        if type(first) is list:
+            if self._are_sequences(values):
+                return True
+            # Whether a list is transposed must not depend on the luck of equal lengths.
+            return self.ragged and (not has_arrays(first) or _lengths_differ(values))
+        return isinstance(first, Column) or (
+            isinstance(first, (set, frozenset)) and not has_arrays(first)
+        )
+
+    def _are_sequences(self, values: Sequence[Any]) -> bool:
+        if self.padding is None:
+            return False
+        return is_number_list(next((v for v in values if type(v) is list and v), []))
+
+    def collate(self, values: Sequence[Any], fill: Fill | None) -> Any:
+        """Each `_at_once` method gives None unless the values are all alike, as they mostly are."""
+        first = values[0]
+        if isinstance(first, Tensor):
+            result = self._tensors_at_once(values, fill)
+        elif isinstance(first, np.ndarray) and is_numeric(first):
+            result = self._numpy_at_once(values, fill)
+        elif type(first) is list and self._are_sequences(values):
+            result = self._lists_at_once(values, fill)
+        elif is_number_type(type(first)):
+            kinds = set(map(type, values))
+            result = numbers_to_tensor(values, kinds) if all(map(is_number_type, kinds)) else None
+        else:
+            result = _gather(values)
+        return self._one_by_one(values, fill) if result is None else result
+
+    def _tensors_at_once(self, values: Any, fill: Fill | None) -> Any:
+        first = values[0]
+        if fill is not None and first.ndim:
+            return self._pad(values, fill) if _all_equal(values, type) else None
+        if not self.defers:
+            try:
+                return torch.stack(values)
+            except ARRAY_ERRORS:
+                return None
+        if is_shareable(first) and _all_equal(values, type) and _all_equal(values, _layout):
+            shape = (len(values), *first.shape)
+            return Pending(shape, first.dtype, lambda out: torch.stack(values, out=out))
+        return None
+
+    def _numpy_at_once(self, values: Sequence[Any], fill: Fill | None) -> Any:
+        first = values[0]
+        if type(first) not in (np.ndarray, np.memmap) or not first.ndim:
+            return None
+        if not (_all_equal(values, type) and _all_equal(values, _dtype)):
+            return None
+        if fill is not None:
+            if self.padding is None or first.ndim != 1 or not _all_equal(values, _ndim):
+                return None
+            joined = as_tensor(np.concatenate(values))
+            return self.padding.scatter(joined, list(map(len, values)), fill)
+        if not _all_equal(values, _shape):
+            return None
+
+        def write(out: Tensor) -> Tensor:
+            # Several times faster than `np.array` or `np.stack`.
+            joined_shape = (len(values) * len(first), *first.shape[1:])
+            np.concatenate(values, out=out.numpy().reshape(joined_shape))
+            return out
+
+        shape, dtype = (len(values), *first.shape), torch_dtype(first.dtype)
+        if self.defers:
+            return Pending(shape, dtype, write)
+        return write(torch.empty(shape, dtype=dtype, device="cpu"))
+
+    def _lists_at_once(self, values: Sequence[Any], fill: Fill | None) -> Any:
+        if fill is None or self.padding is None or countOf(map(type, values), list) != len(values):
+            return None
+        joined = join_number_lists(values)
+        if joined is None:
+            return None
+        if not joined.numel() and isinstance(fill.value, float):
+            joined = joined.double()
+        return self.padding.scatter(joined, list(map(len, values)), fill)
+
+    def _one_by_one(self, values: Sequence[Any], fill: Fill | None) -> Any:
+        tensors = [self._to_tensor(values, position) for position in range(len(values))]
+        if fill is not None and tensors[0].ndim:
+            return self._pad(tensors, fill)
+        if self.ragged and not _all_equal(tensors, _shape):
+            return Column(tensors)
+        check_shapes(tensors, None, "Pass pad=... to pad them, or ragged=True to get a Column.")
+        return torch.stack(tensors)
+
+    def _pad(self, tensors: Sequence[Tensor], fill: Fill) -> Any:
+        return (self.padding or Padding("right", 1)).stack(tensors, fill)
+
+    def _to_tensor(self, values: Sequence[Any], position: int) -> Tensor:
+        value = values[position]
+        if isinstance(value, ARRAY_TYPES) and is_numeric(value):
+            return as_tensor(value)
+        if is_number_type(type(value)):
+            return numbers_to_tensor([value], {type(value)})[0]
+        if self.padding is not None and type(value) is list:
+            tensor = join_number_lists([value])
+            if tensor is None:
+                raise Fault(
+                    f"input {position} is not a sequence of numbers",
+                    f"{brief(value)}. Wrap it in a tt.Column to gather it as it is.",
+                )
+            return tensor
+        raise kind_differs(position, value, values[0])
+
+
+def _all_equal(values: Sequence[Any], key: Any) -> bool:
+    return countOf(map(key, values), key(values[0])) == len(values)
+
+
+def _lengths_differ(values: Sequence[Any]) -> bool:
+    return len({len(value) for value in values if type(value) is list}) > 1
+
+
+def _gather(values: Sequence[Any]) -> Column[Any]:
+    """Values that make no tensor, one a row."""
+    first = values[0]
+    if type(first) in SCALAR_TYPES and _all_equal(values, type):
+        return Column(values)
+    for position, value in enumerate(values):
+        is_data = is_number_type(type(value)) or (
+            isinstance(value, ARRAY_TYPES) and is_numeric(value)
+        )
+        is_node = node_of(type(value)) is not None
+        if is_data or (type(value) is not type(first) and (is_node or node_of(type(first)))):
+            raise kind_differs(position, value, first)
+        if not (is_node or isinstance(value, np.ndarray)):
+            refuse_hidden_arrays(value)
+    return Column(values)

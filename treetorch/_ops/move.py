@@ -1,0 +1,166 @@
+"""`to` and `to_`."""
+
+import functools
+from typing import Any, TypeVar
+
+import numpy as np
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
+from torch.optim import Optimizer
+
+from .._engine.classes import ATOM_TYPES, SCALAR_TYPES
+from .._engine.contents import DATA, SEALED, holds_arrays
+from .._engine.errors import ARRAY_ERRORS, Fault, reports_paths
+from .._engine.native import flatten_natively
+from .._engine.registry import role_of
+from .._engine.rewrite import Rewriter
+from .target import Target
+
+T = TypeVar("T")
+
+_SIMPLE_LEAVES = SCALAR_TYPES | {Tensor, nn.Parameter, np.ndarray}
+
+
+@reports_paths
+def to(tree: T, /, *args: Any, floating_only: bool = False, **kwargs: Any) -> T:
+    """Move or cast every tensor in `tree`. Takes the arguments of `Tensor.to`.
+
+    Nodes are rebuilt and the input is untouched. A tensor that appears twice stays shared.
+    Modules move in place, and an optimizer's state follows its parameters. Any other object is
+    moved by its own `to` method, or else has its attributes moved in place.
+
+    Args:
+        tree: Any tree.
+        floating_only: Apply the dtype to floating tensors alone, so that ids and masks survive
+            mixed precision. The device applies to all.
+
+    >>> batch = {"x": torch.zeros(2), "ids": torch.arange(2), "name": "a"}
+    >>> tt.to(batch, "cpu", torch.bfloat16, floating_only=True)
+    {'x': tensor([0., 0.], dtype=torch.bfloat16), 'ids': tensor([0, 1]), 'name': 'a'}
+    """
+    target = Target(args, kwargs, floating_only)
+    flat = flatten_natively(tree)
+    leaves = None if flat is None else _move_simple_leaves(flat[0], target)
+    if flat is None or leaves is None:
+        return _Mover(tree, target).run(in_place=False)  # type: ignore[no-any-return]
+    return flat[1].unflatten(leaves)  # type: ignore[return-value]
+
+
+@reports_paths
+def to_(tree: T, /, *args: Any, floating_only: bool = False, **kwargs: Any) -> T:
+    """`to` in place: every mutable node keeps its identity, and immutable ones are rebuilt.
+
+    Cycles through mutable nodes are fine. If it fails, the tree is left as it was.
+
+    >>> state = {"hidden": [torch.zeros(1)]}
+    >>> tt.to_(state, torch.float64) is state, state["hidden"][0].dtype
+    (True, torch.float64)
+    """
+    return _Mover(tree, Target(args, kwargs, floating_only)).run(in_place=True)  # type: ignore[no-any-return]
+
+
+def _move_simple_leaves(leaves: list[Any], target: Target) -> list[Any] | None:
+    """The moved leaves, or None if they need the `_Mover`."""
+    kinds = set(map(type, leaves))
+    if not kinds <= _SIMPLE_LEAVES:
+        return None
+    tensors = leaves if kinds == {Tensor} else [x for x in leaves if isinstance(x, Tensor)]
+    misfits = target.misfits(tensors)
+    if not misfits:
+        return leaves
+    distinct = dict(zip(map(id, misfits), misfits, strict=True))
+    try:
+        moved = list(map(target.move, distinct.values()))
+    except ARRAY_ERRORS:  # the `_Mover` meets the same error, and knows its path
+        return None
+    if len(moved) == len(leaves):
+        return moved
+    return list(map(dict(zip(distinct, moved, strict=True)).get, map(id, leaves), leaves))
+
+
+class _Mover:
+    def __init__(self, tree: Any, target: Target) -> None:
+        self.tree = tree
+        self.target = target
+        self.modules: list[nn.Module] = []
+        self.optimizers: list[Optimizer] = []
+
+    def run(self, *, in_place: bool) -> Any:
+        return Rewriter(self.move, in_place=in_place).run(self.tree, self.move_modules)
+
+    def move(self, rewriter: Rewriter, leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return leaf if self.moves_with_module(leaf) else self.target.move(leaf)
+        if isinstance(leaf, nn.Module):
+            self.modules.append(leaf)
+        elif isinstance(leaf, Optimizer):
+            self.optimizers.append(leaf)
+        elif _moves_itself(type(leaf)):
+            return self.call_own_method(leaf)
+        elif _is_entered(leaf):
+            rewriter.enter(leaf, _has_something_to_move)
+        return leaf
+
+    def call_own_method(self, leaf: Any) -> Any:
+        if self.target.floating_only and self.target.dtype is not None:
+            name = type(leaf).__name__
+            raise Fault(
+                f"{name}.to does not know floating_only",
+                f"it may cast integers too. Call tt.register({name}), or move it separately.",
+            )
+        result = leaf.to(*self.target.args, **self.target.kwargs)
+        return leaf if result is None else result
+
+    def moves_with_module(self, tensor: Tensor) -> bool:
+        """A copy of a module's parameter would be cut off from the module."""
+        if not isinstance(tensor, nn.Parameter) or is_dynamo_compiling():
+            return False
+        return id(tensor) in self.module_parameters
+
+    @functools.cached_property
+    def module_parameters(self) -> set[int]:
+        found: set[int] = set()
+
+        def note(rewriter: Rewriter, leaf: Any) -> Any:
+            if isinstance(leaf, nn.Module):
+                found.update(map(id, leaf.parameters()))
+            elif not _moves_itself(type(leaf)) and _is_entered(leaf):
+                rewriter.enter(leaf, _has_something_to_move)
+            return leaf
+
+        Rewriter(note, in_place=True).run(self.tree)
+        return found
+
+    def move_modules(self) -> None:
+        """Last, because it cannot be undone."""
+        options = {name: value for name, value in self.target.cast.items() if name != "copy"}
+        # Between some devices, torch makes new parameters instead of changing the old ones.
+        successors: dict[Tensor, Tensor] = {}
+        for module in self.modules:
+            before = dict(module.named_parameters())
+            module.to(**options)
+            successors.update({old: module.get_parameter(name) for name, old in before.items()})
+        for optimizer in self.optimizers:
+            saved = optimizer.state_dict()
+            for group in optimizer.param_groups:
+                group["params"][:] = [successors.get(old, old) for old in group["params"]]
+            # Loading casts the state to its parameters, with torch's own rules for `step`.
+            optimizer.load_state_dict(saved)
+
+
+def _moves_itself(cls: type) -> bool:
+    return callable(getattr(cls, "to", None)) and not issubclass(cls, ATOM_TYPES)
+
+
+def _role_in_move(cls: type) -> str:
+    return DATA if _moves_itself(cls) else role_of(cls)
+
+
+def _has_something_to_move(value: Any) -> bool:
+    return holds_arrays(value, _role_in_move)
+
+
+def _is_entered(leaf: Any) -> bool:
+    if isinstance(leaf, (np.ndarray, Optimizer)) or role_of(type(leaf)) == SEALED:
+        return False
+    return _has_something_to_move(leaf)

@@ -1,0 +1,121 @@
+"""Reading the rows of many batches from one leaf at once, and cutting them into batches."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._engine.classes import ARRAY_TYPES, SCALAR_TYPES
+from .._engine.flatten import flatten
+from .._engine.treedef import unflatten
+from .arrays import along, is_ordinary
+from .index import cut, selects_fast
+from .leaves import ARRAY, COLUMN, column_like
+
+Span = slice | Tensor
+
+
+class Reader:
+    """Hands every batch the same constant. Subclasses read arrays and columns."""
+
+    row_bytes = 0
+    reads_ahead = True
+
+    def __init__(self, leaf: Any, dim: int, *, copy: bool) -> None:
+        self.leaf = leaf
+        self.copy = copy
+        self.dim = dim
+
+    def read(self, rows: Span) -> Any:
+        return self.leaf
+
+    def cut(self, chunk: Any, sizes: list[int]) -> Sequence[Any]:
+        return [chunk] * len(sizes)
+
+
+class _ArrayReader(Reader):
+    def __init__(self, leaf: Any, dim: int, *, copy: bool) -> None:
+        super().__init__(leaf, dim % leaf.ndim, copy=copy)
+        others = [size for axis, size in enumerate(leaf.shape) if axis != self.dim]
+        self.row_bytes = math.prod(others) * leaf.itemsize
+        self.reads_ahead = self.dim == 0 or not copy  # so that each copy is contiguous
+
+    def cut(self, chunk: Any, sizes: list[int]) -> Sequence[Any]:
+        return [chunk] if len(sizes) == 1 else cut(chunk, sizes, self.dim)
+
+
+class _TensorReader(_ArrayReader):
+    def __init__(self, leaf: Tensor, dim: int, *, copy: bool) -> None:
+        super().__init__(leaf, dim, copy=copy)
+        # Batches that came from one gather would share a graph, which the first backward frees.
+        self.reads_ahead = self.reads_ahead and is_ordinary(leaf)
+        self.is_sparse = leaf.layout is not torch.strided
+        self.selects = self.is_sparse or selects_fast(leaf)
+
+    def read(self, rows: Span) -> Any:
+        leaf = self.leaf
+        if isinstance(rows, slice):
+            if not self.is_sparse:
+                view = leaf.narrow(self.dim, rows.start, rows.stop - rows.start)
+                return view.clone() if self.copy else view
+            rows = torch.arange(rows.start, rows.stop, device=leaf.device)
+        if not leaf.is_cpu:
+            rows = rows.to(leaf.device)
+        return leaf.index_select(self.dim, rows) if self.selects else leaf[along(self.dim, rows)]
+
+    def cut(self, chunk: Any, sizes: list[int]) -> Sequence[Any]:
+        if len(sizes) == 1 or not self.copy:
+            return super().cut(chunk, sizes)
+        # Views share a version counter: writing into one would break the backward of another.
+        return chunk.unsafe_split_with_sizes(sizes)  # type: ignore[no-any-return]
+
+
+class _NumpyReader(_ArrayReader):
+    def read(self, rows: Span) -> Any:
+        # A copy of a memory map is backed by no file, and should not claim to be.
+        leaf = np.asarray(self.leaf) if isinstance(self.leaf, np.memmap) else self.leaf
+        if isinstance(rows, slice):
+            view = leaf[along(self.dim, rows)]
+            return view.copy() if self.copy else view
+        if leaf.flags.c_contiguous and leaf.flags.aligned:  # or `take` would copy all of it
+            return leaf.take(rows.numpy(), self.dim)
+        return leaf[along(self.dim, rows.numpy())]
+
+
+class _ColumnReader(Reader):
+    row_bytes = 8
+
+    def __init__(self, leaf: list[Any], dim: int, *, copy: bool) -> None:
+        super().__init__(leaf, dim, copy=copy)
+        # Entries of unknown size are copied a batch at a time.
+        self.reads_ahead = SCALAR_TYPES.issuperset(map(type, leaf))
+
+    def read(self, rows: Span) -> Any:
+        column = self.leaf
+        values = column[rows] if isinstance(rows, slice) else [column[i] for i in rows.tolist()]
+        if self.copy and not SCALAR_TYPES.issuperset(map(type, values)):
+            values = [_copy_entry(value) for value in values]
+        return column_like(column, values)
+
+    def cut(self, chunk: Any, sizes: list[int]) -> Sequence[Any]:
+        return cut(chunk, sizes, 0)
+
+
+def _copy_entry(value: Any) -> Any:
+    if type(value) is list and SCALAR_TYPES.issuperset(map(type, value)):
+        return value.copy()
+    leaves, treedef = flatten(value)
+    return unflatten(treedef, [_copy(x) if isinstance(x, ARRAY_TYPES) else x for x in leaves])
+
+
+def _copy(array: Any) -> Any:
+    return array.clone() if isinstance(array, Tensor) else array.copy()
+
+
+def reader_for(leaf: Any, kind: str, dim: int, *, copy: bool) -> Reader:
+    if kind == ARRAY:
+        return (_TensorReader if isinstance(leaf, Tensor) else _NumpyReader)(leaf, dim, copy=copy)
+    return (_ColumnReader if kind == COLUMN else Reader)(leaf, dim, copy=copy)

@@ -1,0 +1,70 @@
+"""The arguments of `Tensor.to`, parsed once for a whole tree."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_PYTHON_DTYPES = {
+    float: torch.float64,
+    int: torch.int64,
+    bool: torch.bool,
+    complex: torch.complex128,
+}
+_FLAGS = ("non_blocking", "copy")
+_KEYWORDS = ("device", "dtype", "tensor", "other", *_FLAGS, "memory_format")
+
+
+class Target:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], floating_only: bool) -> None:
+        self.args, self.kwargs, self.floating_only = args, kwargs, floating_only
+        named = _by_name(args, kwargs)
+        like = named.pop("tensor", named.pop("other", None))
+        device = named.pop("device", None) if like is None else like.device
+        dtype = named.pop("dtype", None) if like is None else like.dtype
+        self.device = None if device is None else torch.device(device)
+        self.dtype = _PYTHON_DTYPES.get(dtype, dtype) if isinstance(dtype, type) else dtype
+        if not (self.dtype is None or isinstance(self.dtype, torch.dtype)):
+            raise TypeError(f"to: dtype must be a torch.dtype, got {dtype!r}.")
+        for name, value in named.items():
+            if not isinstance(value, bool if name in _FLAGS else torch.memory_format):
+                raise TypeError(f"to: {value!r} is not a valid {name}.")
+        # Keywords that are left out cost `Tensor.to` nothing to parse.
+        self.placement = named if self.device is None else {**named, "device": self.device}
+        self.cast = self.placement if dtype is None else {**self.placement, "dtype": self.dtype}
+        self.always_converts = bool(named.get("copy")) or "memory_format" in named
+
+    def move(self, tensor: Tensor) -> Tensor:
+        if self.floating_only and not tensor.is_floating_point():
+            return tensor.to(**self.placement)
+        return tensor.to(**self.cast)
+
+    def misfits(self, tensors: list[Tensor]) -> list[Tensor]:
+        """Those that `move` may change. Finding them is much faster than calling it."""
+        dtype, device = self.dtype, self.device
+        if self.always_converts:
+            return tensors
+        if device is None:
+            return [tensor for tensor in tensors if tensor.dtype is not dtype]
+        if dtype is not None:
+            return [x for x in tensors if x.dtype is not dtype or x.device != device]
+        if device.type == "cpu":
+            return [tensor for tensor in tensors if not tensor.is_cpu]
+        return [tensor for tensor in tensors if tensor.device != device]
+
+
+def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    first = args[0] if args else None
+    names: tuple[str, ...] = ("device", "dtype", *_FLAGS)
+    if isinstance(first, Tensor):
+        names = ("tensor", *_FLAGS)
+    elif isinstance(first, (torch.dtype, type)):
+        names = ("dtype", *_FLAGS)
+    if len(args) > len(names):
+        raise TypeError(f"to: too many arguments. After the tree it takes {', '.join(names)}.")
+    named = dict(zip(names, args, strict=False))
+    for name, value in kwargs.items():
+        if name in named or name not in _KEYWORDS:
+            raise TypeError(f"to: unexpected or repeated argument {name!r}. See Tensor.to.")
+        named[name] = value
+    return {name: value for name, value in named.items() if value is not None}

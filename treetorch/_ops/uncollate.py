@@ -1,0 +1,63 @@
+"""`uncollate`."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from .._engine.errors import Fault, brief, reports_paths
+from .._engine.flatten import flatten_many
+from .._engine.nodes.base import RESHAPE
+from .._engine.treedef import each_leaf
+from .arguments import choice
+from .leaves import ARRAY, CONSTANT, is_column
+from .pad import corner
+from .rows import Rows
+from .samples import split_rows
+
+
+@reports_paths
+def uncollate(
+    batch: Any, /, *, lengths: Any = None, pad_side: Literal["right", "left"] = "right"
+) -> list[Any]:
+    """The list of samples in `batch`. Their arrays are views, and numbers come back 0-d.
+
+    Args:
+        batch: A tree with rows.
+        lengths: What `collate(..., return_lengths=True)` gave, to take the padding off.
+        pad_side: The side on which the padding was put.
+
+    >>> batch, lengths = tt.collate([{"ids": [5, 6]}, {"ids": [7]}], pad=0, return_lengths=True)
+    >>> tt.uncollate(batch, lengths=lengths)
+    [{'ids': tensor([5, 6])}, {'ids': tensor([7])}]
+    """
+    choice("uncollate", "pad_side", pad_side, ("right", "left"))
+    if lengths is None:
+        return split_rows(Rows(batch, needs_array=False))
+    rows = Rows(batch, view=RESHAPE, needs_array=False)
+    pairs, _ = flatten_many([batch, lengths], lambda pair: is_column(pair[0]), RESHAPE)
+
+    def samples_of(pair: Sequence[Any], kind: str) -> Any:
+        leaf, sizes = pair
+        if kind == CONSTANT:
+            return leaf
+        return _trim(leaf, sizes, pad_side) if kind == ARRAY and sizes is not None else list(leaf)
+
+    return rows.build_many(each_leaf(rows.treedef, samples_of, pairs, rows.kinds), rows.count)
+
+
+def _trim(array: Any, lengths: Any, side: str) -> list[Any]:
+    padded = array.shape[1:]
+    sizes = lengths.tolist() if hasattr(lengths, "tolist") else lengths
+    if isinstance(sizes, list) and len(sizes) == len(array):
+        shapes = [size if isinstance(size, list) else [size] for size in sizes]
+        if all(_lies_within(shape, padded) for shape in shapes):
+            return [row[corner(s, padded, side)] for row, s in zip(array, shapes, strict=True)]
+    raise Fault(
+        "the lengths do not fit the batch",
+        f"{brief(lengths)} for {brief(array)}. Each row needs a whole length within its size.",
+    )
+
+
+def _lies_within(shape: list[Any], padded: Sequence[int]) -> bool:
+    return len(shape) <= len(padded) and all(
+        type(size) is int and 0 <= size <= full for size, full in zip(shape, padded, strict=False)
+    )

@@ -1,0 +1,51 @@
+"""Telling a tree from a dataset, and seeing a `TensorDataset` as a tree."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from torch.utils.data import Dataset, IterableDataset, TensorDataset
+
+from .._engine.classes import ARRAY_TYPES
+from .._engine.column import Column
+from .._engine.errors import brief
+from .._engine.registry import node_of
+
+
+def is_tree(data: Any) -> bool:
+    """A list is a dataset of samples, unless it is a list of arrays such as `[x, y]`."""
+    if isinstance(data, Dataset):
+        return False
+    if isinstance(data, Sequence) and not isinstance(data, tuple):
+        is_listed = isinstance(data, list) and not isinstance(data, Column) and len(data) > 0
+        return is_listed and all(isinstance(item, ARRAY_TYPES) for item in data)
+    return isinstance(data, ARRAY_TYPES) or node_of(type(data)) is not None
+
+
+def dataset_length(verb: str, dataset: Any) -> int:
+    is_map_style = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
+    if not is_map_style or isinstance(dataset, IterableDataset | str):
+        raise TypeError(f"{verb}: expected a tree or a map-style dataset, got {brief(dataset)}.")
+    return len(dataset)
+
+
+def rows_of(dataset: TensorDataset) -> dict[str, Any]:
+    """Its tensors, and any other array or list with an entry a row that a subclass keeps."""
+    count = len(dataset.tensors[0])
+    rows: dict[str, Any] = {"tensors": tuple(dataset.tensors)}
+    for name, value in vars(dataset).items():
+        if name == "tensors":
+            continue
+        if isinstance(value, list) and len(value) == count:
+            rows[name] = Column(value)
+        elif isinstance(value, ARRAY_TYPES) and value.shape[:1] == (count,):
+            rows[name] = value
+    return rows
+
+
+def with_rows(dataset: TensorDataset, rows: dict[str, Any]) -> TensorDataset:
+    """A subclass may have any constructor, so it is copied instead."""
+    result = copy.copy(dataset)
+    for name, value in rows.items():
+        vars(result)[name] = list(value) if type(vars(dataset)[name]) is list else value
+    return result

@@ -1,0 +1,66 @@
+"""Drawing examples and batches from a dataset."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from .._engine.errors import brief
+from .._ops.arguments import check_generator, integer
+from .._ops.batches import permutation
+from ._kinds import dataset_length, is_tree
+from ._tree_dataset import TreeDataset
+
+
+def random_batch_input(
+    dataset: Any, batch_size: int, generator: torch.Generator | None = None
+) -> Iterator[tuple[Any, bool]]:
+    """Endless `(batch, epoch_ended)` pairs from a tree, or a dataset that takes an index tensor.
+
+    Every batch is full. Each epoch holds each row once, in a fresh order, and a batch that spans
+    two epochs holds no row twice. `epoch_ended` is true on the batch that completes an epoch.
+
+    >>> batches = tt.data.random_batch_input(torch.arange(5), 2)
+    >>> [next(batches)[1] for _ in range(5)]
+    [False, False, True, False, True]
+    """
+    verb = "random_batch_input"
+    check_generator(verb, generator)
+    if is_tree(dataset):
+        dataset = TreeDataset(dataset)
+    elif isinstance(dataset, list):
+        raise TypeError(f"{verb}: a list of samples takes no index tensor. Collate it first.")
+    count = dataset_length(verb, dataset)
+    if integer(verb, "batch_size", batch_size, 1) > count:
+        raise ValueError(f"{verb}: batch_size {batch_size} is more than the {count} rows.")
+    return ((dataset[rows], ended) for rows, ended in _endless_rows(count, batch_size, generator))
+
+
+def _endless_rows(
+    count: int, batch_size: int, generator: torch.Generator | None
+) -> Iterator[tuple[torch.Tensor, bool]]:
+    order = permutation(count, generator)
+    while True:
+        while len(order) > batch_size:
+            yield order[:batch_size], False
+            order = order[batch_size:]
+        fresh = permutation(count, generator)
+        head = fresh[~torch.isin(fresh, order)][: batch_size - len(order)]
+        yield torch.cat([order, head]), True
+        # Shuffled again, or the rows that `head` passed over would come up early.
+        rest = fresh[~torch.isin(fresh, head)]
+        order = rest[permutation(len(rest), generator)]
+
+
+def sampler_to_iterator(dataset: Any, sampler: Iterable[Any]) -> Iterator[Any]:
+    """The example for each index of `sampler`, and a list of them for each list or tuple.
+
+    >>> list(tt.data.sampler_to_iterator(["a", "b", "c"], [2, (0, 1)]))
+    ['c', ['a', 'b']]
+    """
+    if not hasattr(dataset, "__getitem__"):
+        raise TypeError(f"sampler_to_iterator: cannot index {brief(dataset)}.")
+    return (
+        [dataset[i] for i in key] if isinstance(key, list | tuple) else dataset[key]
+        for key in sampler
+    )

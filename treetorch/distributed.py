@@ -1,0 +1,9 @@
+"""Collectives over trees, on `torch.distributed`.
+
+If the ranks' trees do not agree, every rank raises. The results carry no gradient.
+"""
+
+from ._ops.all_gather import all_gather
+from ._ops.all_reduce import all_reduce
+
+__all__ = ["all_gather", "all_reduce"]

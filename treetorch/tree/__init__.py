@@ -1,0 +1,41 @@
+"""Functions over trees, with the names and argument order of `jax.tree`."""
+
+from .._engine.treedef import TreeDef
+from ._compare import assert_close
+from ._core import (
+    all,
+    broadcast,
+    flatten,
+    flatten_with_path,
+    leaves,
+    map,
+    map_with_path,
+    reduce,
+    structure,
+    transpose,
+    unflatten,
+)
+from ._edit import at, combine, partition
+from ._flat import from_flat_dict, ravel, to_flat_dict
+
+__all__ = [
+    "TreeDef",
+    "all",
+    "assert_close",
+    "at",
+    "broadcast",
+    "combine",
+    "flatten",
+    "flatten_with_path",
+    "from_flat_dict",
+    "leaves",
+    "map",
+    "map_with_path",
+    "partition",
+    "ravel",
+    "reduce",
+    "structure",
+    "to_flat_dict",
+    "transpose",
+    "unflatten",
+]
