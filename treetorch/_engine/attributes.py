@@ -21,10 +21,11 @@ def has_dict(cls: type) -> bool:
 def read_attributes(obj: Any) -> dict[str, Any]:
     """A new dict of the slots that are set, then of all that is in `__dict__`."""
     cls = type(obj)
+    read = getattr if is_dynamo_compiling() else object.__getattribute__
     attributes = {}
     for name in slot_names(cls):
         try:
-            attributes[name] = object.__getattribute__(obj, name)
+            attributes[name] = read(obj, name)
         except AttributeError:
             continue
     if has_dict(cls):

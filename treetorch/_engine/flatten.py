@@ -80,7 +80,11 @@ def _flatten_many(
     subtrees = []
     try:
         for child in children:
-            subtrees.append(_flatten_many(child, columns, is_leaf, view, depth + 1))
+            if type(child[0]) is Tensor:
+                columns.append(child)
+                subtrees.append(LEAF)
+            else:
+                subtrees.append(_flatten_many(child, columns, is_leaf, view, depth + 1))
     except Fault as fault:
         fault.prepend([first[1].path_keys(len(children))[len(subtrees)]])
         raise

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from .classes import ARRAY_TYPES
 from .paths import Attr
@@ -58,9 +59,19 @@ class Metadata:
 POSITIONAL = Metadata()
 
 
+def identical(first: Any, second: Any) -> bool:
+    """`is`. Dynamo keeps no identity for tuples and lists, so there it goes by their items."""
+    if is_dynamo_compiling() and type(first) in (list, tuple):
+        return type(first) is type(second) and (
+            len(first) == len(second)
+            and all(identical(left, right) for left, right in zip(first, second, strict=True))
+        )
+    return first is second
+
+
 def same(first: Any, second: Any) -> bool:
     """Equality that never raises, takes arrays whole, and has NaN equal to NaN."""
-    if first is second:
+    if identical(first, second):
         return True
     if isinstance(first, ARRAY_TYPES) or isinstance(second, ARRAY_TYPES):
         return _same_array(first, second)

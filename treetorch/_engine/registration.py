@@ -57,7 +57,7 @@ def register(
     if cls is None:
         return functools.partial(register, flatten=flatten, unflatten=unflatten, static=names)
     if flatten is None and unflatten is None:
-        if not names and cls in inference.BUILTIN_NODES:
+        if not names and isinstance(cls, type) and cls in inference.BUILTIN_NODES:
             return cls
         _check_class("register", cls)
         registry.set_node(inference.infer_on_request(cls, names))

@@ -137,12 +137,4 @@ def _install(cls: type, node: Node | None) -> None:
 
 
 def _register_with_optree(node: Node) -> None:
-    take_apart = node.flatten
-
-    def flatten(obj: Any) -> Any:
-        children, metadata = take_apart(obj)
-        if len(metadata.attrs) == len(children):
-            return children, metadata, metadata.attrs
-        return children, metadata, tuple(metadata.path_keys(len(children)))
-
-    optree.register_pytree_node(node.cls, flatten, node.unflatten, namespace=NAMESPACE)  # type: ignore[arg-type]
+    optree.register_pytree_node(node.cls, *node.optree_functions(), namespace=NAMESPACE)

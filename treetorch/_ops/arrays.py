@@ -25,6 +25,14 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     )
 
 
+def has_numpy_view(tensor: torch.Tensor) -> bool:
+    try:
+        tensor.numpy()
+    except (RuntimeError, TypeError):  # its dtype, device, graph or transform
+        return False
+    return type(tensor) is torch.Tensor and not tensor.requires_grad
+
+
 def as_tensor(array: Array) -> torch.Tensor:
     """Shares the memory of a NumPy array wherever torch can do so safely."""
     if isinstance(array, torch.Tensor):

@@ -60,6 +60,8 @@ def assign_(tree: T, idx: Any, values: Any) -> T:
 
 def _plan_array(target: Any, key: Any, value: Any, spans: list[range]) -> Write:
     _check_writable(target)
+    if torch.is_grad_enabled() and isinstance(target, Tensor):
+        _check_graph_allows(target, value)
     shape = tuple(np.shape(target[key]) if isinstance(target, np.ndarray) else target[key].shape)
     if is_numeric(target):
         value = _cast(value, torch_dtype(target.dtype))
@@ -83,8 +85,6 @@ def _plan_array(target: Any, key: Any, value: Any, spans: list[range]) -> Write:
 def _check_writable(target: Any) -> None:
     if isinstance(target, np.ndarray):
         problem = "" if target.flags.writeable else "it is read-only. Copy it first."
-    elif target.requires_grad and torch.is_grad_enabled() and target.is_leaf:
-        problem = "it requires grad. Assign under torch.no_grad()."
     elif target.is_inference() and not torch.is_inference_mode_enabled():
         problem = "it was made in inference mode. Clone it first."
     elif target.layout is not torch.strided:
@@ -95,6 +95,19 @@ def _check_writable(target: Any) -> None:
         problem = ""
     if problem:
         raise Fault("cannot write to the array", problem)
+
+
+def _check_graph_allows(target: Tensor, value: Any) -> None:
+    """Autograd refuses writes into leaves and some views. Writing no rows finds out which."""
+    if target.requires_grad or getattr(value, "requires_grad", False):
+        nothing = target[:0]
+        is_differentiable = target.is_floating_point() or target.is_complex()
+        try:
+            nothing.copy_(torch.empty_like(nothing).requires_grad_(is_differentiable))
+        except RuntimeError as error:
+            raise Fault(
+                "autograd forbids the write", "clone the array, or assign under torch.no_grad()."
+            ) from error
 
 
 def _cast(value: Any, dtype: torch.dtype) -> Tensor:

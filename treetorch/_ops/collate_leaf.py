@@ -12,7 +12,7 @@ from .._engine.classes import ARRAY_TYPES, SCALAR_TYPES
 from .._engine.column import Column
 from .._engine.errors import ARRAY_ERRORS, Fault, brief, kind_differs
 from .._engine.registry import node_of
-from .arrays import as_tensor, is_numeric, torch_dtype
+from .arrays import as_tensor, is_numeric
 from .join import check_shapes
 from .leaves import has_arrays, refuse_hidden_arrays
 from .numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
@@ -20,7 +20,7 @@ from .pad import Fill
 from .pad_samples import Padding
 from .shared_memory import Pending, is_shareable
 
-_shape, _dtype, _ndim = attrgetter("shape"), attrgetter("dtype"), attrgetter("ndim")
+_shape = attrgetter("shape")
 _layout = attrgetter("shape", "dtype", "is_cpu", "requires_grad")
 
 
@@ -83,26 +83,19 @@ class LeafCollator:
         first = values[0]
         if type(first) not in (np.ndarray, np.memmap) or not first.ndim:
             return None
-        if not (_all_equal(values, type) and _all_equal(values, _dtype)):
+        if not _all_equal(values, type):
             return None
-        if fill is not None:
-            if self.padding is None or first.ndim != 1 or not _all_equal(values, _ndim):
-                return None
-            joined = as_tensor(np.concatenate(values))
-            return self.padding.scatter(joined, list(map(len, values)), fill)
-        if not _all_equal(values, _shape):
+        try:
+            lengths = list(map(len, values))
+            # Several times faster than `np.stack`. It checks the dtypes and the later dimensions.
+            joined = as_tensor(np.concatenate(values, casting="no"))
+        except (TypeError, ValueError):
             return None
-
-        def write(out: Tensor) -> Tensor:
-            # Several times faster than `np.array` or `np.stack`.
-            joined_shape = (len(values) * len(first), *first.shape[1:])
-            np.concatenate(values, out=out.numpy().reshape(joined_shape))
-            return out
-
-        shape, dtype = (len(values), *first.shape), torch_dtype(first.dtype)
-        if self.defers:
-            return Pending(shape, dtype, write)
-        return write(torch.empty(shape, dtype=dtype, device="cpu"))
+        if fill is not None and self.padding is not None:
+            return self.padding.scatter(joined, lengths, fill) if first.ndim == 1 else None
+        if countOf(lengths, len(first)) != len(values):
+            return None
+        return joined.contiguous().view(len(values), *first.shape)
 
     def _lists_at_once(self, values: Sequence[Any], fill: Fill | None) -> Any:
         if fill is None or self.padding is None or countOf(map(type, values), list) != len(values):
@@ -116,6 +109,11 @@ class LeafCollator:
 
     def _one_by_one(self, values: Sequence[Any], fill: Fill | None) -> Any:
         tensors = [self._to_tensor(values, position) for position in range(len(values))]
+        # An empty list tells neither its dtype nor its other dimensions.
+        blanks = [i for i, value in enumerate(values) if type(value) is list and not value]
+        model = next((tensor for tensor in tensors if tensor.numel()), tensors[0])
+        for position in blanks:
+            tensors[position] = model.new_empty(0, *model.shape[1:])
         if fill is not None and tensors[0].ndim:
             return self._pad(tensors, fill)
         if self.ragged and not _all_equal(tensors, _shape):

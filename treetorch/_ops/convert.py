@@ -11,6 +11,7 @@ from .._engine.classes import ARRAY_TYPES, ATOM_TYPES
 from .._engine.errors import Fault, reports_paths
 from .._engine.rewrite import Rewriter
 from .arrays import as_tensor, is_numeric
+from .bulk import NOT_SIMPLE, convert_simple_tree
 from .leaves import refuse_hidden_arrays
 
 T = TypeVar("T")
@@ -67,7 +68,8 @@ def convert(tree: Any, kind: type, function: Callable[[Any], Any], method: str =
         refuse_hidden_arrays(leaf)
         return leaf
 
-    return Rewriter(convert_leaf, in_place=False).run(tree)
+    result = convert_simple_tree(tree, function) if kind is Tensor else NOT_SIMPLE
+    return Rewriter(convert_leaf, in_place=False).run(tree) if result is NOT_SIMPLE else result
 
 
 def _to_numpy(tensor: Tensor) -> Any:

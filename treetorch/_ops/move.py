@@ -8,17 +8,15 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 from torch.optim import Optimizer
 
-from .._engine.classes import ATOM_TYPES, SCALAR_TYPES
+from .._engine.classes import ATOM_TYPES
 from .._engine.contents import DATA, SEALED, holds_arrays
-from .._engine.errors import ARRAY_ERRORS, Fault, reports_paths
-from .._engine.native import flatten_natively
+from .._engine.errors import Fault, reports_paths
 from .._engine.registry import role_of
 from .._engine.rewrite import Rewriter
+from .bulk import NOT_SIMPLE, convert_simple_tree
 from .target import Target
 
 T = TypeVar("T")
-
-_SIMPLE_LEAVES = SCALAR_TYPES | {Tensor, nn.Parameter, np.ndarray}
 
 
 @reports_paths
@@ -39,11 +37,8 @@ def to(tree: T, /, *args: Any, floating_only: bool = False, **kwargs: Any) -> T:
     {'x': tensor([0., 0.], dtype=torch.bfloat16), 'ids': tensor([0, 1]), 'name': 'a'}
     """
     target = Target(args, kwargs, floating_only)
-    flat = flatten_natively(tree)
-    leaves = None if flat is None else _move_simple_leaves(flat[0], target)
-    if flat is None or leaves is None:
-        return _Mover(tree, target).run(in_place=False)  # type: ignore[no-any-return]
-    return flat[1].unflatten(leaves)  # type: ignore[return-value]
+    moved = convert_simple_tree(tree, target.fastest_move(), target.misfits)
+    return _Mover(tree, target).run(in_place=False) if moved is NOT_SIMPLE else moved  # type: ignore[no-any-return]
 
 
 @reports_paths
@@ -57,25 +52,6 @@ def to_(tree: T, /, *args: Any, floating_only: bool = False, **kwargs: Any) -> T
     (True, torch.float64)
     """
     return _Mover(tree, Target(args, kwargs, floating_only)).run(in_place=True)  # type: ignore[no-any-return]
-
-
-def _move_simple_leaves(leaves: list[Any], target: Target) -> list[Any] | None:
-    """The moved leaves, or None if they need the `_Mover`."""
-    kinds = set(map(type, leaves))
-    if not kinds <= _SIMPLE_LEAVES:
-        return None
-    tensors = leaves if kinds == {Tensor} else [x for x in leaves if isinstance(x, Tensor)]
-    misfits = target.misfits(tensors)
-    if not misfits:
-        return leaves
-    distinct = dict(zip(map(id, misfits), misfits, strict=True))
-    try:
-        moved = list(map(target.move, distinct.values()))
-    except ARRAY_ERRORS:  # the `_Mover` meets the same error, and knows its path
-        return None
-    if len(moved) == len(leaves):
-        return moved
-    return list(map(dict(zip(distinct, moved, strict=True)).get, map(id, leaves), leaves))
 
 
 class _Mover:

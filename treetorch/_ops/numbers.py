@@ -27,25 +27,19 @@ def numbers_to_tensor(values: Sequence[Any], kinds: set[type]) -> Tensor:
     if is_dynamo_compiling():
         return torch.tensor(values, dtype=torch.float64 if float in kinds else None)
     if not kinds <= _PACKED.keys():
-        return _through_numpy(values)
+        array = np.array(values)
+        is_whole = all(issubclass(kind, (int, np.integer, np.bool_)) for kind in kinds)
+        if array.dtype.kind in ("biu" if is_whole else "fc"):
+            return torch.from_numpy(array)
+        # NumPy falls back on floats or objects where no integer dtype suits all the types.
+        values, kinds = [int(x) if is_whole else x for x in values], {int if is_whole else float}
     code, dtype = _PACKED[float if float in kinds else bool if kinds == {bool} else int]
-    array: Any = np.empty(len(values), dtype)
+    array = np.empty(len(values), dtype)
     try:
         struct.pack_into(f"{len(values)}{code}", array.data, 0, *values)
     except (struct.error, OverflowError):
-        raise _too_large() from None
+        raise Fault("an integer does not fit in 64 bits", "keep such ids as strings.") from None
     return torch.from_numpy(array)
-
-
-def _through_numpy(values: Sequence[Any]) -> Tensor:
-    array = np.array(values)
-    if array.dtype.kind not in "biufc":
-        raise _too_large()
-    return torch.from_numpy(array)
-
-
-def _too_large() -> Fault:
-    return Fault("an integer does not fit in 64 bits", "keep such ids as strings.")
 
 
 def is_number_list(values: list[Any]) -> bool:

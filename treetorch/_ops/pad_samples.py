@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .arrays import common_dtype
+from .arrays import common_dtype, has_numpy_view
 from .pad import Fill, corner, largest_shape
 
 # Above this many elements a sample, copying twice costs more than a Python loop.
@@ -52,7 +52,7 @@ class Padding(NamedTuple):
         batch = joined.new_full(shape, fill.as_dtype(joined.dtype))
         columns = np.arange(width)
         is_real = (columns if self.side == "right" else columns[::-1]) < lengths[:, None]
-        if joined.is_cpu and joined.dtype in _NUMPY_DTYPES and not joined.requires_grad:
+        if has_numpy_view(joined):
             batch.numpy()[is_real] = joined.numpy()  # copies whole runs, where torch goes singly
         else:
             batch[torch.from_numpy(is_real)] = joined
@@ -73,9 +73,3 @@ class Padding(NamedTuple):
         for row, tensor in enumerate(tensors):
             batch[row][corner(tensor.shape, shape, self.side)] = tensor
         return Padded(batch, lengths)
-
-
-_NUMPY_DTYPES = frozenset(
-    {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
-    | {torch.uint16, torch.uint32, torch.uint64, torch.float16, torch.float32, torch.float64}
-)

@@ -1,5 +1,6 @@
 """The arguments of `Tensor.to`, parsed once for a whole tree."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -10,6 +11,12 @@ _PYTHON_DTYPES = {
     int: torch.int64,
     bool: torch.bool,
     complex: torch.complex128,
+}
+_CASTS: dict[Any, Callable[[Tensor], Tensor]] = {
+    torch.float16: Tensor.half,
+    torch.bfloat16: Tensor.bfloat16,
+    torch.float32: Tensor.float,
+    torch.float64: Tensor.double,
 }
 _FLAGS = ("non_blocking", "copy")
 _KEYWORDS = ("device", "dtype", "tensor", "other", *_FLAGS, "memory_format")
@@ -38,6 +45,12 @@ class Target:
         if self.floating_only and not tensor.is_floating_point():
             return tensor.to(**self.placement)
         return tensor.to(**self.cast)
+
+    def fastest_move(self) -> Callable[[Tensor], Tensor]:
+        """`move`, or for a plain cast, the method that has no arguments to parse."""
+        if self.placement or self.floating_only:
+            return self.move
+        return _CASTS.get(self.dtype, self.move)
 
     def misfits(self, tensors: list[Tensor]) -> list[Tensor]:
         """Those that `move` may change. Finding them is much faster than calling it."""

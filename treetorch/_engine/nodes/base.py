@@ -1,7 +1,7 @@
 """The interface of a node kind."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..errors import Fault, brief, differs, how_to_register
@@ -27,6 +27,15 @@ class Node(abc.ABC):
 
     @abc.abstractmethod
     def unflatten(self, metadata: Metadata, children: Sequence[Any]) -> Any: ...
+
+    def optree_functions(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """The flatten and unflatten to register with optree."""
+
+        def flatten(obj: Any) -> Any:
+            children, metadata = self.flatten(obj)
+            return children, metadata, tuple(metadata.path_keys(len(children)))
+
+        return flatten, self.unflatten
 
     def suits_optree(self, metadata: Metadata) -> bool:
         """Whether optree alone handles every instance of this shape as this node does."""

@@ -7,6 +7,8 @@ from operator import countOf, itemgetter
 from types import MappingProxyType
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
+
 from ..classes import SCALAR_TYPES
 from ..errors import differs
 from ..metadata import POSITIONAL, Metadata
@@ -74,13 +76,19 @@ class ListNode(_IndexedNode):
         super().__init__(cls, mutable=True)
 
     def flatten(self, obj: Any, view: str = TREE) -> Flat:
-        return (obj if self.cls is list else list(list.__iter__(obj))), POSITIONAL
+        if self.cls is list:
+            return obj, POSITIONAL
+        # A subclass may compute what it hands out, but dynamo cannot read past it.
+        return (list(obj) if is_dynamo_compiling() else list.copy(obj)), POSITIONAL
 
     def unflatten(self, metadata: Metadata, children: Sequence[Any]) -> Any:
         if self.cls is list:
             return list(children)
         obj: list[Any] = list.__new__(self.cls)
-        list.extend(obj, children)
+        if is_dynamo_compiling():
+            obj.extend(children)
+        else:
+            list.extend(obj, children)
         return obj
 
     def suits_optree(self, metadata: Metadata) -> bool:
@@ -134,7 +142,7 @@ class DequeNode(Node):
 
     def unflatten(self, metadata: Metadata, children: Sequence[Any]) -> Any:
         if self.cls is deque:
-            return deque(children, metadata.extra)
+            return deque(children, maxlen=metadata.extra)
         obj: deque[Any] = deque.__new__(self.cls)
         deque.__init__(obj, children, metadata.extra)
         return obj

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..attributes import has_dict, read_attributes, write_attributes
 from ..contents import holds_arrays
-from ..metadata import Metadata, same
+from ..metadata import Metadata, identical, same
 from .base import TREE, Flat, Node, cannot_rebuild
 from .builtin import DequeNode, DictNode, ListNode, SetNode, TupleNode
 from .records import cache_names, is_child, unshared
@@ -40,7 +40,7 @@ class _ContainerNode(Node):
         by_key = dict(zip(inner.keys or (), values, strict=False))
         for name in sorted(attributes):
             value = attributes[name]
-            if name in by_key and by_key[name] is value:  # as in ModelOutput and EasyDict
+            if name in by_key and identical(by_key[name], value):  # as in ModelOutput and EasyDict
                 mirrored.append(name)
             elif name in self.caches:
                 continue
@@ -158,8 +158,12 @@ class WrapperNode(_ContainerNode):
         if len(store) != len(obj):
             return False
         if isinstance(store, Mapping):
-            return self.is_mapping and all(key in store and store[key] is obj[key] for key in obj)
-        return all(kept is item for kept, item in zip(store, self._items(obj), strict=False))
+            return self.is_mapping and all(
+                key in store and identical(store[key], obj[key]) for key in obj
+            )
+        return all(
+            identical(kept, item) for kept, item in zip(store, self._items(obj), strict=False)
+        )
 
     def _items(self, obj: Any) -> Any:
         return obj.values() if self.is_mapping else obj

@@ -1,9 +1,9 @@
 """Objects that are their attributes: dataclasses, attrs classes, slotted and plain objects."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -104,11 +104,10 @@ class RecordNode(Node):
         return is_child(name, value, may_have_rows=view != TREE)
 
     def unflatten(self, metadata: Metadata, children: Sequence[Any]) -> Any:
+        obj = SimpleNamespace.__new__(self.cls) if self.is_namespace else object.__new__(self.cls)
         if metadata is self.usual and self.in_dict and not is_dynamo_compiling():
-            obj = object.__new__(self.cls)
             obj.__dict__.update(zip(self.fields, children))  # noqa: B905 (strict= is slow)
             return obj
-        obj = SimpleNamespace.__new__(self.cls) if self.is_namespace else object.__new__(self.cls)
         write_attributes(obj, self.join(metadata, children))
         return obj
 
@@ -121,6 +120,34 @@ class RecordNode(Node):
         if self.caches_hash:
             attributes[_ATTRS_HASH_CACHE] = None
         return attributes
+
+    def optree_functions(self) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """Closures, since `tree.map` over small records spends most of its time here."""
+        general_flatten, general_unflatten = super().optree_functions()
+        cls, fields, usual, new = self.cls, self.fields, self.usual, object.__new__
+        if not self.in_dict or len(fields) < 2:
+            return general_flatten, general_unflatten
+        count, read, numbered = len(fields), itemgetter(*fields), tuple(enumerate(fields))
+
+        def flatten(obj: Any) -> Any:
+            attributes = obj.__dict__
+            if len(attributes) == count:
+                try:
+                    return read(attributes), usual, fields
+                except KeyError:
+                    pass
+            return general_flatten(obj)
+
+        def unflatten(metadata: Metadata, children: Sequence[Any]) -> Any:
+            if metadata is not usual:
+                return general_unflatten(metadata, children)
+            obj = new(cls)
+            attributes = obj.__dict__
+            for position, name in numbered:
+                attributes[name] = children[position]
+            return obj
+
+        return flatten, unflatten
 
     def suits_optree(self, metadata: Metadata) -> bool:
         return True
