@@ -1,0 +1,15 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)

@@ -1,0 +1,133 @@
+"""Everything traces with `fullgraph=True`, and equals its eager result."""
+
+import collections
+import dataclasses
+from typing import Any
+
+import pytest
+import torch
+from corpus import KINDS, Counted, Pair, Plain
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import treetorch as tt
+
+A = torch.arange(12.0).view(6, 2)
+B = torch.arange(6.0)
+
+
+@pytest.fixture(autouse=True)
+def _fresh_compiler():
+    torch.compiler.reset()
+
+
+def compiled(function, backend="aot_eager"):
+    return torch.compile(function, fullgraph=True, backend=backend)
+
+
+def new_class():
+    return dataclasses.make_dataclass("Fresh", [("a", Any), ("rest", Any), ("name", str, "n")])
+
+
+def mixed_tree():
+    rest = {"z": [B, None], "pair": Pair(A, 3), "state": Counted(A, B)}
+    return new_class()(A, rest)
+
+
+def loss(tree):
+    return (tree.a**2).sum() * tree.rest["z"][0].sum()
+
+
+def round_trip(tree):
+    leaves, treedef = tt.tree.flatten(tree)
+    return tt.tree.unflatten(treedef, leaves)
+
+
+FUNCTIONS = {
+    "map": lambda x: tt.tree.map(lambda a, b: a + b, x, x),
+    "map with is_leaf": lambda x: tt.tree.map(lambda a: a, x, is_leaf=lambda a: a is None),
+    "leaves": tt.tree.leaves,
+    "flatten": round_trip,
+    "partition": lambda x: tt.tree.combine(*tt.tree.partition(x, torch.is_tensor)),
+    "to": lambda x: tt.to(x, torch.float64),
+    "to with keywords": lambda x: tt.to(x, "cpu", dtype=torch.float16, floating_only=True),
+    "detach": lambda x: tt.detach(x),
+    "cat": lambda x: tt.cat([x, x]),
+    "padded cat": lambda x: tt.cat([x.a, x.a[:, :1]], pad=-1),
+    "stack": lambda x: tt.stack([x, x], dim=1),
+    "index by position": lambda x: tt.index(x, 1),
+    "index by slice": lambda x: tt.index(x, slice(1, 3)),
+    "index by tensor": lambda x: tt.index(x, x.a[:3, 0].long()),
+    "grad": lambda x: tt.func.grad(loss)(x),
+    "value_and_grad": lambda x: tt.func.value_and_grad(lambda y: (loss(y), y), has_aux=True)(x),
+    "vmap": lambda x: tt.func.vmap(lambda y: y, out_dims=-1)(x),
+    "vmap of grad": lambda x: tt.func.vmap(tt.func.grad(loss))(x),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_on_a_class_first_seen_while_compiling(name):
+    tree = mixed_tree()
+    result = compiled(lambda x: FUNCTIONS[name](x))(tree)
+    tt.tree.assert_close(result, FUNCTIONS[name](tree))
+
+
+# Dynamo cannot make a SimpleNamespace, read `maxlen`, or see that a dict is its own `__dict__`.
+UNTRACEABLE = ("SimpleNamespace", "deque", "AttrDict")
+
+
+@pytest.mark.parametrize(
+    "kind", [k for k in KINDS if k.name not in UNTRACEABLE], ids=lambda k: k.name
+)
+def test_every_kind_traces(kind):
+    def step(tree):
+        return tt.to(tt.cat([tt.tree.map(torch.neg, tree), tree]), torch.float64)
+
+    result = compiled(step)(kind.make(A, B))
+    kind.check(result, torch.cat([-A, A]).double(), torch.cat([-B, B]).double())
+
+
+def test_leaves_come_in_the_eager_order():
+    tree = {"b": A, "a": B, "c": collections.OrderedDict(z=A + 1, y=B + 1)}
+    torch.testing.assert_close(compiled(lambda x: tt.tree.leaves(x))(tree), [B, A, A + 1, B + 1])
+
+
+def test_a_treedef_crosses_the_boundary_both_ways():
+    leaves, treedef = tt.tree.flatten(Plain(A, {"b": B}))
+    rebuilt = compiled(lambda xs: tt.tree.unflatten(treedef, [x + 1 for x in xs]))(leaves)
+    torch.testing.assert_close(vars(rebuilt), {"a": A + 1, "b": {"b": B + 1}})
+    assert compiled(lambda x: (x.a + 1, tt.tree.structure(x)))(rebuilt)[1] == treedef
+
+
+def test_columns_follow_a_compiled_cat_and_slice():
+    def step(tree):
+        return tt.index(tt.cat([tree, tree]), slice(1, 3))
+
+    result = compiled(step)({"x": B[:2], "names": ["a", "b"]})
+    assert (result["x"].tolist(), result["names"]) == ([1.0, 0.0], ["b", "a"])
+
+
+def test_new_classes_and_new_instances_cause_no_recompile():
+    counter = CompileCounterWithBackend("aot_eager")
+    step = compiled(lambda x: tt.to(tt.tree.map(torch.neg, x), torch.float64), counter)
+    for number in range(20):
+        result = step(Plain(A + number, {"b": Counted(B + 0, B + 1)}))
+        torch.testing.assert_close(result.a, -(A + number).double())
+        tt.tree.map(lambda x: x, new_class()(A, B))
+        tt.register(new_class())
+    assert counter.frame_count == 1
+
+
+def test_registering_again_reaches_compiled_code():
+    cls = new_class()
+    step = compiled(lambda x: tt.tree.map(lambda leaf: leaf * 2, x))
+    assert step(cls(A, B)).name == "nn"
+    tt.register(cls, static=["name"])
+    assert step(cls(A, B)).name == "n"
+
+
+def test_inductor():
+    def update(tree):
+        return tt.tree.map(lambda p, g: p if g is None else p - g, tree, tt.func.grad(loss)(tree))
+
+    tree = mixed_tree()
+    tt.tree.assert_close(compiled(update, "inductor")(tree), update(tree))
