@@ -1,0 +1,76 @@
+"""Time every verb beside its peers, and print the tables."""
+
+import argparse
+import itertools
+import os
+import platform
+import re
+import sys
+from importlib.metadata import version
+
+import numpy as np
+import torch
+
+from . import batching, costs, joining, loaders, mapping, report
+from .harness import measure
+
+PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
+
+
+def setting():
+    with open("/proc/cpuinfo") as lines:
+        names = (line.split(":")[1].strip() for line in lines if line.startswith("model name"))
+        processor = next(names, platform.machine())
+    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+    return (
+        f"{processor}, {os.cpu_count()} cores ({torch.get_num_threads()} threads by default), "
+        f"{gpu}. Python {platform.python_version()}, {packages}."
+    )
+
+
+def compare(pattern, rounds):
+    default_threads = torch.get_num_threads()
+    results = []
+    for case in itertools.chain(*(m.cases() for m in (batching, joining, loaders, mapping))):
+        if re.search(pattern, case.name):
+            print(f"timing {case.name}", file=sys.stderr)
+            times = []
+            for threads in (1, default_threads):
+                torch.set_num_threads(threads)
+                times.append(measure(case, rounds))
+            results.append(report.Result(case, *times))
+    return results
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--rounds", type=int, default=21)
+    scope = parser.add_mutually_exclusive_group()
+    scope.add_argument(
+        "--only", default="", help="run just the cases whose name matches this regex"
+    )
+    scope.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
+    options = parser.parse_args()
+    torch.manual_seed(0)
+    np.random.seed(0)
+    sections = {"setting": setting()}
+    results = compare(options.only, options.rounds)
+    sections["speed"] = report.speed_table(results)
+    if not options.only:
+        torch.set_num_threads(1)
+        sections["fixed"] = report.fixed_cost_table(costs.fixed_costs())
+        ours, base = map(costs.import_times(options.rounds).get, ("treetorch", "torch"))
+        sections["import"] = (
+            f"`import treetorch` takes {ours / base:.2f}x the time of `import torch` "
+            f"({ours:.2f} s against {base:.2f} s)."
+        )
+        sections["growth"] = report.growth_table(costs.growth())
+    print(*sections.values(), sep="\n\n")
+    if options.write_docs:
+        report.write_docs(sections)
+        report.draw_chart(results)
+
+
+if __name__ == "__main__":
+    main()

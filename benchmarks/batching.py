@@ -1,0 +1,129 @@
+"""Whole epochs over data in memory."""
+
+import hashlib
+
+import delu
+import torch
+from tensordict import TensorDict
+from torch.utils.data import DataLoader, TensorDataset
+
+import treetorch as tt
+
+from .harness import Case
+
+
+def tabular(rows=200_000):
+    return {
+        "x": torch.randn(rows, 32),
+        "x_cat": torch.randint(9, (rows, 8)),
+        "y": torch.randn(rows),
+    }
+
+
+def small_leaves(rows=65_536):
+    widths = (0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 13, 14, 16, 17)
+    return {f"leaf{i:02}": torch.randn(rows, width) for i, width in enumerate(widths)}
+
+
+def images(rows=10_000):
+    pixels = torch.randint(256, (rows, 3, 32, 32), dtype=torch.uint8)
+    return {"image": pixels, "label": torch.randint(10, (rows,))}
+
+
+def wide_rows(rows=10_000):
+    return {"x": torch.randn(rows, 3072), "y": torch.randint(10, (rows,))}
+
+
+def generator():
+    """Seeded as a `BatchLoader` seeds its first epoch, so that all give the same batches."""
+    seed = int.from_bytes(hashlib.sha256(b"0:0").digest()[:8], "little")
+    return torch.Generator().manual_seed(seed)
+
+
+def shuffled(name, data, batch_size, target):
+    count = len(next(iter(data.values())))
+    tensordict, dataset = TensorDict(data, [count]), TensorDataset(*data.values())
+
+    def positions():
+        return torch.randperm(count, generator=generator()).split(batch_size)
+
+    def limit():
+        # As much at once as stays in the cache, with no batches made of it.
+        rows = max(batch_size, 2**20 * count // sum(leaf.nbytes for leaf in data.values()))
+        for chunk in torch.randperm(count, generator=generator()).split(rows):
+            yield [leaf.index_select(0, chunk) for leaf in data.values()]
+
+    peers = {
+        "delu": lambda: delu.iter_batches(data, batch_size, shuffle=True, generator=generator()),
+        "tensordict": lambda: (tensordict[rows] for rows in positions()),
+        # Its fastest use: one index tensor a batch, and no collation.
+        "DataLoader": lambda: iter(DataLoader(dataset, batch_size=None, sampler=positions())),
+    }
+    yield Case(
+        f"shuffled epoch, {name}",
+        lambda: tt.iter_batches(data, batch_size, shuffle=True, generator=generator()),
+        peers,
+        target,
+        limit,
+    )
+    if target is not None:
+        loader = lambda: iter(tt.BatchLoader(data, batch_size, shuffle=True))  # noqa: E731
+        yield Case(f"BatchLoader, {name}", loader, peers, target, limit)
+
+
+def cases():
+    data = tabular()
+    yield from shuffled("200,000 tabular rows, batch 256", data, 256, 3.5)
+    yield from shuffled("200,000 tabular rows, batch 32", data, 32, 3.5)
+    yield from shuffled("16 small leaves, batch 64", small_leaves(), 64, 3.5)
+    yield from shuffled("10,000 uint8 images, batch 128", images(), 128, 3.5)
+    yield from shuffled("12 KiB float rows, batch 128", wide_rows(), 128, None)
+    yield Case(
+        "unshuffled epoch of copies, batch 256",
+        lambda: tt.iter_batches(data, 256),
+        {"delu": lambda: delu.iter_batches(data, 256)},
+        3,
+        lambda: (part.clone() for leaf in data.values() for part in leaf.split(5120)),
+    )
+    tensordict = TensorDict(data, [200_000])
+    yield Case(
+        "unshuffled epoch of views, batch 256",
+        lambda: tt.iter_batches(data, 256, copy=False),
+        {"TensorDict.split": lambda: iter(tensordict.split(256))},
+        1,
+        lambda: [leaf.split(256) for leaf in data.values()],
+    )
+    rows = torch.randperm(200_000)[:256]
+    yield Case(
+        "index, 256 of 200,000 rows",
+        lambda: tt.index(data, rows),
+        {"tensordict": lambda: tensordict[rows]},
+        limit=lambda: [leaf.index_select(0, rows) for leaf in data.values()],
+        others={"by hand": lambda: {key: leaf[rows] for key, leaf in data.items()}},
+    )
+    yield Case(
+        "split, 200,000 rows into 100",
+        lambda: tt.split(data, 2000),
+        {"tensordict": lambda: tensordict.split(2000)},
+        limit=lambda: [leaf.split(2000) for leaf in data.values()],
+    )
+    yield assignment()
+
+
+def assignment():
+    step = tabular(64)
+    ours, theirs = (
+        {key: torch.zeros(8, *x.shape, dtype=x.dtype) for key, x in step.items()} for _ in "ab"
+    )
+    tensordict, values = TensorDict(theirs, [8, 64]), TensorDict(step, [64])
+
+    def with_tensordict():
+        tensordict[3] = values
+        return tensordict
+
+    return Case(
+        "assign_, one step of 64 rows",
+        lambda: tt.assign_(ours, 3, step),
+        {"tensordict": with_tensordict},
+        limit=lambda: [leaf.__setitem__(3, step[key]) for key, leaf in theirs.items()],
+    )

@@ -1,0 +1,64 @@
+"""Epochs through torch's DataLoader."""
+
+import torch
+from torch.utils.data import DataLoader, TensorDataset, default_collate
+
+import treetorch as tt
+
+from .batching import generator, small_leaves, tabular
+from .harness import Case
+
+
+def cases():
+    leaves = small_leaves(3200)
+    samples = [{key: leaf[row] for key, leaf in leaves.items()} for row in range(3200)]
+
+    def with_worker(collate_fn):
+        loader = DataLoader(
+            samples, 64, collate_fn=collate_fn, num_workers=1, persistent_workers=True
+        )
+        return lambda: (batch for batch in loader)
+
+    yield Case(
+        "DataLoader with a worker, 16 small leaves, batch 64",
+        with_worker(tt.collate),
+        {"default_collate": with_worker(default_collate)},
+        2.5,
+    )
+    data = tabular(20_000)
+
+    def over(dataset, collate_fn):
+        return lambda: iter(
+            DataLoader(dataset, 256, shuffle=True, generator=generator(), collate_fn=collate_fn)
+        )
+
+    yield Case(
+        "DataLoader over TreeDataset, batch 256",
+        over(tt.data.TreeDataset(data), tt.collate),
+        {"TensorDataset": over(TensorDataset(*data.values()), default_collate)},
+        10,
+    )
+    if torch.cuda.is_available():
+        yield transfer()
+
+
+def transfer():
+    data = tabular()
+    dataset = TensorDataset(*data.values())
+
+    def synchronised(batches):
+        yield from batches
+        torch.cuda.synchronize()
+
+    def with_dataloader():
+        rows = torch.randperm(len(dataset), generator=generator()).split(256)
+        for batch in DataLoader(dataset, batch_size=None, sampler=rows, pin_memory=True):
+            yield [leaf.to("cuda", non_blocking=True) for leaf in batch]
+
+    return Case(
+        "shuffled epoch delivered to CUDA, batch 256",
+        lambda: synchronised(
+            tt.iter_batches(data, 256, shuffle=True, generator=generator(), device="cuda")
+        ),
+        {"DataLoader(pin_memory=True)": lambda: synchronised(with_dataloader())},
+    )

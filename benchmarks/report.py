@@ -1,0 +1,98 @@
+"""The results as Markdown tables and a chart."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from matplotlib.ticker import NullLocator
+
+from .harness import LIMIT, OURS, Case
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+@dataclasses.dataclass
+class Result:
+    case: Case
+    one_thread: dict[str, float]
+    default_threads: dict[str, float]
+
+    def fastest_peer(self, times):
+        return min(self.case.peers, key=times.get)
+
+    def speedup(self, times):
+        return times[self.fastest_peer(times)] / times[OURS]
+
+
+def duration(seconds):
+    for unit, scale in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= scale or unit == "µs":
+            return f"{seconds / scale:.3g} {unit}".replace("1e+03", "1000")
+
+
+def table(header, rows):
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+
+
+def speed_row(result):
+    times, target = result.one_thread, result.case.target
+    speedup, fastest = result.speedup(times), result.fastest_peer(times)
+    rest = [name for name in times if name not in (OURS, LIMIT, fastest)]
+    return [
+        result.case.name,
+        duration(times[OURS]),
+        fastest,
+        f"**{speedup:.2f}x**" + " (slower)" * (round(speedup, 2) < 1),
+        f"{result.speedup(result.default_threads):.2f}x",
+        "" if target is None else f"{target:.2g}x" + " (missed)" * (speedup < target),
+        f"{times[OURS] / times[LIMIT]:.2f}x" if LIMIT in times else "",
+        ", ".join(f"{name} {times[name] / times[OURS]:.1f}x" for name in rest),
+    ]
+
+
+def speed_table(results):
+    header = ["Work", "Time", "Fastest peer", "Speed-up", "Default threads", "Target"]
+    return table([*header, "Time over limit", "Speed-up over others"], map(speed_row, results))
+
+
+def fixed_cost_table(costs):
+    cells = [(f"`{verb}`", duration(time)) for verb, time in costs.items()]
+    rows = [sum(cells[start : start + 4], ()) for start in range(0, len(cells), 4)]
+    return table(["Verb", "Time"] * 4, rows)
+
+
+def growth_table(growth):
+    rows = [
+        [name, duration(t1), f"{t10 / t1:.1f}x", f"{m1 / 2**20:.0f} MiB", f"{m10 / 2**20:.0f} MiB"]
+        for name, ((t1, m1), (t10, m10)) in growth.items()
+    ]
+    return table(["Work", "Time", "At ten times", "Peak extra memory", "At ten times"], rows)
+
+
+def draw_chart(results):
+    speedups = [result.speedup(result.one_thread) for result in results]
+    labels = [f"{r.case.name} ({r.fastest_peer(r.one_thread)})" for r in results]
+    figure, axes = plt.subplots(figsize=(10, 0.27 * len(results) + 1), layout="constrained")
+    colours = ["#2a6fb0" if speedup >= 1 else "#c4442e" for speedup in speedups]
+    bars = axes.barh(labels, [speedup - 1 for speedup in speedups], left=1, color=colours)
+    axes.bar_label(bars, [f"{speedup:.2f}x" for speedup in speedups], padding=3, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xscale="log", xlim=(min(*speedups, 1) / 1.7, max(speedups) * 1.7))
+    axes.set_ylim(len(results) - 0.4, -0.6)
+    axes.set_xticks([1, 2, 5, 10, 20], ["1x", "2x", "5x", "10x", "20x"])
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.tick_params(labelsize=8)
+    axes.set_xlabel("Speed-up over the fastest peer, one thread")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "speedups.png", dpi=110)
+
+
+def write_docs(sections):
+    """Replace what stands between `<!-- name -->` and `<!-- end -->` in the performance page."""
+    page = DOCS / "performance.md"
+    text = page.read_text()
+    for name, content in sections.items():
+        block = f"<!-- {name} -->\n\n{content}\n\n<!-- end -->"
+        text = re.sub(f"<!-- {name} -->.*?<!-- end -->", block, text, count=1, flags=re.DOTALL)
+    page.write_text(text)
