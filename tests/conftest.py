@@ -1,10 +1,13 @@
 import os
+import sys
 
 import pytest
 import torch
 from hypothesis import settings
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
+if sys.platform == "linux":
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

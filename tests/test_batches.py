@@ -160,8 +160,9 @@ np.memmap(sys.argv[1], np.float32, "w+", shape=(rows, row))[-1] = 7
 array = np.memmap(sys.argv[1], np.float32, "r", shape=(rows, row))
 tensor = torch.from_file(sys.argv[1], shared=True, size=rows * row).view(rows, row)
 resource.setrlimit(resource.RLIMIT_DATA, (2**33, 2**33))
-data = {"array": array, "strided": array[:, ::2], "tensor": tensor, "strided tensor": tensor[:, ::2]}
-for epoch in (tt.iter_batches(data, 8, shuffle=True), tt.iter_batches(data, 8), tt.BatchLoader(data, 8)):
+data = dict(enumerate([array, array[:, ::2], tensor, tensor[:, ::2]]))
+shuffled, in_order = tt.iter_batches(data, 8, shuffle=True), tt.iter_batches(data, 8)
+for epoch in (shuffled, in_order, tt.BatchLoader(data, 8)):
     assert [tt.num_rows(batch) for batch in itertools.islice(epoch, 4)] == [8] * 4
 print([int(leaf[0, 0]) for leaf in tt.index(data, [rows - 1]).values()])
 """

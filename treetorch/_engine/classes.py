@@ -22,8 +22,8 @@ ATOM_TYPES = (
 )
 
 
-def package_of(cls: type) -> str:
-    return str(cls.__module__).partition(".")[0]
+def package_of(definition: object) -> str:
+    return str(getattr(definition, "__module__", "")).partition(".")[0]
 
 
 def is_standard(cls: type) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 
 from .._engine.attributes import read_attributes
-from .._engine.classes import ARRAY_TYPES, ATOM_TYPES, is_standard
+from .._engine.classes import ARRAY_TYPES, ATOM_TYPES, is_standard, package_of
 from .._engine.registry import node_of
 
 T = TypeVar("T")
@@ -67,7 +67,8 @@ def _stored_parts(obj: Any) -> list[Any]:
 def _properties(obj: Any) -> list[Any]:
     values = []
     for member in _class_members(obj):
-        if isinstance(member, property):
+        # Those of tensordict, such as `data`, make new aliases of the entries.
+        if isinstance(member, property) and package_of(member.fget) != "tensordict":
             with contextlib.suppress(Exception):
                 values.append(member.__get__(obj))
     return values

@@ -1,0 +1,121 @@
+"""The checks that `test_distributed.py` runs in each of several real gloo processes."""
+
+import dataclasses
+import datetime
+import json
+import sys
+from unittest import mock
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from helpers import assert_equal, tree_error
+
+import treetorch as tt
+from treetorch.distributed import all_gather, all_reduce
+
+
+@dataclasses.dataclass
+class Output:
+    ids: torch.Tensor
+    rest: dict
+    names: list
+    split: str = "test"
+
+
+def output_of(ids, is_reversed=False):
+    rest = {
+        "half": ids[:, None].expand(-1, 3).bfloat16(),
+        "flag": ids % 2 == 0,
+        "array": ids.numpy().astype(np.uint8),
+        "ragged": tt.Column(torch.ones(n) for n in ids.tolist()),
+        "none": None,
+    }
+    entries = reversed(rest.items()) if is_reversed else rest.items()
+    return Output(ids, dict(entries), [str(n) for n in ids.tolist()])
+
+
+def gathers_uneven_rows(rank, size):
+    for counts in ([3, 0, 2], [0, 1, 4], [0, 0, 0]):
+        ids = torch.arange(sum(counts[:size]))
+        with mock.patch.object(dist, "all_gather", wraps=dist.all_gather) as collective:
+            found = all_gather(output_of(ids.split(counts[:size])[rank], is_reversed=rank == 1))
+        tt.tree.assert_close(found, output_of(ids), rtol=0, atol=0)
+        assert collective.call_count == 1
+
+
+def gathers_with_padding(rank, size):
+    own = {"x": torch.ones(1, rank + 1)}
+    assert_equal(all_gather(own, pad=0)["x"], torch.ones(size, size).tril())
+    tree_error(lambda: all_gather(own), "pad=", path=("x",))
+
+
+def reduces(rank, size):
+    def values(n):
+        return {"a": torch.tensor([n, -n]).half(), "b": n * 100, "c": np.full(1, n, np.uint8)}
+
+    for op, function in {"sum": sum, "mean": np.mean, "min": min, "max": max}.items():
+        own = {**values(rank + 200), "name": "same"}
+        with mock.patch.object(dist, "all_reduce", wraps=dist.all_reduce) as collective:
+            found = all_reduce(dict(reversed(own.items())) if rank else own, op)
+        numbers = range(200, 200 + size)
+        assert found["a"].tolist() == [function(numbers), function([-n for n in numbers])]
+        assert (found["b"], found["c"][0]) == (function(numbers) * 100, function(numbers))
+        assert (found["a"].dtype, found["name"]) == (torch.half, "same")
+        assert own["a"][0] == rank + 200
+        assert collective.call_count == 2
+
+
+class Opaque:
+    def __init__(self):
+        self.x = torch.ones(1)
+
+
+def every_rank_raises(rank, size):
+    x = torch.ones(2)
+    for odd in ({"a": x, "b": x}, None, [x], {"a": "text"}, {"a": Opaque()}, {"a": x[0]}):
+        for collective in (all_gather, all_reduce):
+            own = {"out": odd if rank == size - 1 else {"a": x}}
+            error = tree_error(lambda: collective(own))  # noqa: B023
+            assert error.path[0] == "out"
+    tree_error(lambda: all_gather({"a": x, "k": rank}), "constant", path=("k",))
+    tree_error(lambda: all_gather({"a": x, "k": ["a"] * (2 + rank)}), "column", path=("k",))
+    tree_error(lambda: all_gather([x.long() if rank else x]), "dtype", path=(0,))
+    tree_error(lambda: all_reduce(x, "max" if rank else "min"), "same op")
+    tree_error(lambda: all_reduce(x, "median" if rank else "min"), "median")
+    assert_equal(all_reduce(x), x * size)
+
+
+def uses_a_subgroup(rank, size):
+    group = dist.new_group([0, size - 1])
+    if rank in (0, size - 1):
+        assert all_gather(torch.tensor([rank]), group=group).tolist() == [0, size - 1]
+        assert all_reduce(rank, "mean", group=group) == (size - 1) / 2
+
+
+def the_loader_finds_its_rank(rank, size):
+    loader = tt.BatchLoader(torch.arange(25), 2, shuffle=True, uneven="exact")
+    first = next(iter(loader))
+    resumed = tt.BatchLoader(torch.arange(25), 3, shuffle=True, uneven="exact")
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    assert sorted(all_gather(torch.cat([first, *resumed])).tolist()) == list(range(25))
+
+
+CHECKS = (
+    gathers_uneven_rows,
+    gathers_with_padding,
+    reduces,
+    every_rank_raises,
+    uses_a_subgroup,
+    the_loader_finds_its_rank,
+)
+
+if __name__ == "__main__":
+    rank, size, store = int(sys.argv[1]), int(sys.argv[2]), f"file://{sys.argv[3]}"
+    timeout = datetime.timedelta(seconds=60)
+    dist.init_process_group("gloo", store, timeout, world_size=size, rank=rank)
+    for check in CHECKS:
+        check(rank, size)
+        print(check.__name__)
+    dist.barrier()
+    dist.destroy_process_group()

@@ -1,0 +1,32 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import ranks
+import torch
+from helpers import run_python, tree_error
+
+import treetorch as tt
+
+
+@pytest.mark.parametrize("size", [2, 3])
+def test_real_processes(size, tmp_path):
+    def run(rank):
+        return run_python(ranks.__file__, rank, size, tmp_path / "store").split()
+
+    with ThreadPoolExecutor(size) as pool:
+        for words in pool.map(run, range(size)):
+            assert all(check.__name__ in words for check in ranks.CHECKS)
+
+
+def test_without_a_group_both_return_the_values_of_their_input():
+    output = ranks.output_of(torch.arange(3))
+    tt.tree.assert_close(tt.distributed.all_gather(output), output)
+    for op in ("sum", "mean", "min", "max"):
+        totals = {"loss": torch.tensor(0.5), "seen": 3, "name": "a"}
+        assert tt.distributed.all_reduce(totals, op) == totals
+
+
+def test_without_a_group_bad_input_is_refused_all_the_same():
+    tree_error(lambda: tt.distributed.all_gather([torch.tensor(1)]), "all_reduce", path=(0,))
+    with pytest.raises(ValueError, match="op must be one of"):
+        tt.distributed.all_reduce(1, "median")

@@ -1,0 +1,78 @@
+"""Each example runs, as a user would run it."""
+
+import re
+import runpy
+
+import pytest
+import torch
+from helpers import ROOT, run_python
+from tiny_bert import new_model, new_tokenizer
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def run(capsys):
+    def run(name, *arguments):
+        runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](*arguments)
+        return capsys.readouterr().out
+
+    return run
+
+
+def number_after(label, output):
+    return float(re.search(rf"{label}: ([\d.]+)", output)[1])
+
+
+def test_digits(run):
+    output = run("digits")
+    assert number_after("test accuracy", output) > 95
+    assert "float32[360, 10]" in output
+
+
+def test_functional_mlp(run):
+    output = run("functional_mlp")
+    assert number_after("test accuracy", output) > 90
+    assert "first layer unchanged: True" in output
+
+
+def test_per_sample_gradients(run):
+    assert number_after("largest norm", run("per_sample_gradients")) == 1
+
+
+def test_ensemble(run):
+    output = run("ensemble")
+    assert number_after("outside the data", output) > 3 * number_after("inside the data", output)
+
+
+def test_custom_node(run):
+    assert run("custom_node").splitlines()[-3:] == [
+        "batch means: [1.67, 1.67]",
+        "gradient: [0.5, 0.0, 0.5]",
+        "row means: [2.0, 1.0, 1.0, 2.0]",
+    ]
+
+
+def test_save_and_load(run):
+    assert run("save_and_load") == "restored: layers.0.weight layers.1.weight\n"
+
+
+def test_sentiment_on_a_tiny_model(run, tmp_path):
+    model, tokenizer = new_model(), new_tokenizer()
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    output = run("sentiment", tmp_path)
+    texts, labels = zip(*runpy.run_path(str(EXAMPLES / "sentiment.py"))["REVIEWS"], strict=True)
+    inputs = tokenizer(list(texts), padding=True, return_tensors="pt")
+    loss = model(**inputs, labels=torch.tensor(labels)).loss.item()
+    assert number_after("loss", output) == pytest.approx(loss, abs=1e-4)
+    assert tuple(line.split(maxsplit=2)[2] for line in output.splitlines()[2:]) == texts
+
+
+def test_distributed_training():
+    options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    output = run_python(
+        "-m", "torch.distributed.run", *options, EXAMPLES / "distributed_training.py"
+    )
+    assert "2 ranks agree with one process on 359 rows" in output
+    assert number_after("test accuracy", output) > 85

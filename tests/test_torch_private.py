@@ -1,0 +1,66 @@
+"""What the package assumes of torch's private names, and what it must not import."""
+
+import dataclasses
+import re
+
+import torch
+from helpers import ROOT, run_python
+from torch.utils import _pytree
+
+from treetorch._engine import torch_private
+
+
+def test_no_other_file_uses_a_private_name_of_torch():
+    private = re.compile(r"\btorch(\.\w+)*\._[a-z]|from torch\S* import .*\b_[a-z]")
+    users = [p.name for p in (ROOT / "treetorch").rglob("*.py") if private.search(p.read_text())]
+    assert users == ["torch_private.py"]
+
+
+def test_the_constant_mark_is_the_one_that_torch_sets():
+    ours = torch_private.constant_when_compiled(lambda: 1)
+    assert vars(ours) == vars(torch.compiler.assume_constant_result(lambda: 1))
+
+
+def test_new_shared_storage():
+    storage = torch_private.new_shared_storage(128)
+    assert storage.is_shared() and storage.nbytes() == 128
+
+
+def test_keys():
+    assert torch_private.GetAttrKey("a").name == "a"
+    assert torch_private.MappingKey("a").key == "a"
+    assert torch_private.SequenceKey(1).idx == 1
+
+
+def test_a_node_is_added_and_removed_without_a_trace():
+    class Box:
+        pass
+
+    def registries():
+        return {name: dict(x) for name, x in vars(_pytree).items() if type(x) is dict}
+
+    before = registries()
+    torch_private.add_pytree_node(Box, lambda _: ([1], 2), print, serialized_type_name="Box")
+    record = torch_private.pytree_node(Box)
+    assert (record.flatten_fn(Box()), record.unflatten_fn) == (([1], 2), print)
+    assert record.flatten_with_keys_fn is None
+    assert not torch_private.is_from_register_dataclass(record)
+    torch_private.remove_pytree_node(Box)
+    assert registries() == before
+
+
+def test_the_context_of_register_dataclass():
+    cls = dataclasses.make_dataclass("Pinned", ["a", "b"])
+    torch.export.register_dataclass(cls)
+    record = torch_private.pytree_node(cls)
+    assert torch_private.is_from_register_dataclass(record)
+    assert record.flatten_fn(cls(1, None)) == ([1], [["a"], ["b"]])
+
+
+def test_the_package_imports_neither_dynamo_nor_an_optional_library():
+    script = """
+import sys, torch, treetorch as tt
+tt.cat(tt.iter_batches(tt.tree.map(torch.neg, tt.to({"x": torch.ones(2)}, "cpu")), 1))
+print(*{"torch._dynamo", "tensordict", "transformers", "attr", "pydantic"} & set(sys.modules))
+"""
+    assert run_python("-c", script).split() == []
