@@ -72,7 +72,8 @@ def test_on_a_class_first_seen_while_compiling(name):
 
 
 # Dynamo cannot make a SimpleNamespace, read `maxlen`, or see that a dict is its own `__dict__`.
-UNTRACEABLE = ("SimpleNamespace", "deque", "AttrDict")
+# In torch 2.16 it cannot read the attributes of an OrderedDict either.
+UNTRACEABLE = ("SimpleNamespace", "deque", "AttrDict", "OrderedDict")
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,16 @@ def test_every_kind_traces(kind):
 
     result = compiled(step)(kind.make(A, B))
     kind.check(result, torch.cat([-A, A]).double(), torch.cat([-B, B]).double())
+
+
+@pytest.mark.parametrize(
+    "kind", [k for k in KINDS if k.name in UNTRACEABLE[1:]], ids=lambda k: k.name
+)
+def test_items_and_class_survive_where_other_state_cannot(kind):
+    tree = kind.make(A, B)
+    result = compiled(lambda x: tt.tree.map(torch.neg, x))(tree)
+    assert type(result) is type(tree)
+    tt.tree.assert_close(tt.tree.leaves(result), [-leaf for leaf in tt.tree.leaves(tree)])
 
 
 def test_leaves_come_in_the_eager_order():

@@ -1,7 +1,7 @@
 """Each example runs, as a user would run it."""
 
+import importlib
 import re
-import runpy
 
 import pytest
 import torch
@@ -12,9 +12,11 @@ EXAMPLES = ROOT / "examples"
 
 
 @pytest.fixture
-def run(capsys):
+def run(capsys, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+
     def run(name, *arguments):
-        runpy.run_path(str(EXAMPLES / f"{name}.py"))["main"](*arguments)
+        importlib.import_module(name).main(*arguments)
         return capsys.readouterr().out
 
     return run
@@ -62,7 +64,7 @@ def test_sentiment_on_a_tiny_model(run, tmp_path):
     model.save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
     output = run("sentiment", tmp_path)
-    texts, labels = zip(*runpy.run_path(str(EXAMPLES / "sentiment.py"))["REVIEWS"], strict=True)
+    texts, labels = zip(*importlib.import_module("sentiment").REVIEWS, strict=True)
     inputs = tokenizer(list(texts), padding=True, return_tensors="pt")
     loss = model(**inputs, labels=torch.tensor(labels)).loss.item()
     assert number_after("loss", output) == pytest.approx(loss, abs=1e-4)

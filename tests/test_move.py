@@ -101,6 +101,16 @@ def test_an_optimizer_follows_its_module_and_steps_on(optimizer_class):
     torch.testing.assert_close(model.weight.float(), unmoved[0].weight)
 
 
+def test_optimizer_state_is_cast_only_when_asked_and_at_any_depth():
+    model = nn.Linear(2, 2).bfloat16()
+    optimizer = torch.optim.SGD(model.parameters())
+    state = optimizer.state[model.weight] = {"history": [torch.ones(2)], "codes": torch.arange(2)}
+    tt.to((model, optimizer), "cpu")
+    assert state["history"][0].dtype == torch.float32
+    tt.to((model, optimizer), torch.float64)
+    assert (state["history"][0].dtype, state["codes"].dtype) == (torch.float64, torch.int64)
+
+
 def test_an_optimizer_keeps_up_when_torch_replaces_the_parameters():
     model = nn.Linear(2, 2)
     optimizer = torch.optim.Adam(model.parameters())

@@ -15,7 +15,7 @@ def slot_names(cls: type) -> tuple[str, ...]:
 
 @constant_when_compiled
 def has_dict(cls: type) -> bool:
-    return cls.__dictoffset__ != 0
+    return any("__dict__" in vars(base) for base in cls.__mro__)
 
 
 def read_attributes(obj: Any) -> dict[str, Any]:

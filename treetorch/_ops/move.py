@@ -14,6 +14,7 @@ from .._engine.errors import Fault, reports_paths
 from .._engine.registry import role_of
 from .._engine.rewrite import Rewriter
 from .bulk import NOT_SIMPLE, convert_simple_tree
+from .move_modules import move_modules
 from .target import Target
 
 T = TypeVar("T")
@@ -62,7 +63,9 @@ class _Mover:
         self.optimizers: list[Optimizer] = []
 
     def run(self, *, in_place: bool) -> Any:
-        return Rewriter(self.move, in_place=in_place).run(self.tree, self.move_modules)
+        # Modules go last, because moving them cannot be undone.
+        finish = functools.partial(move_modules, self.modules, self.optimizers, self.target)
+        return Rewriter(self.move, in_place=in_place).run(self.tree, finish)
 
     def move(self, rewriter: Rewriter, leaf: Any) -> Any:
         if isinstance(leaf, Tensor):
@@ -106,22 +109,6 @@ class _Mover:
 
         Rewriter(note, in_place=True).run(self.tree)
         return found
-
-    def move_modules(self) -> None:
-        """Last, because it cannot be undone."""
-        options = {name: value for name, value in self.target.cast.items() if name != "copy"}
-        # Between some devices, torch makes new parameters instead of changing the old ones.
-        successors: dict[Tensor, Tensor] = {}
-        for module in self.modules:
-            before = dict(module.named_parameters())
-            module.to(**options)
-            successors.update({old: module.get_parameter(name) for name, old in before.items()})
-        for optimizer in self.optimizers:
-            saved = optimizer.state_dict()
-            for group in optimizer.param_groups:
-                group["params"][:] = [successors.get(old, old) for old in group["params"]]
-            # Loading casts the state to its parameters, with torch's own rules for `step`.
-            optimizer.load_state_dict(saved)
 
 
 def _moves_itself(cls: type) -> bool:

@@ -208,7 +208,7 @@ class DictNode(Node):
         if self.is_exact:
             return self.cls(metadata.extra, items) if self.has_factory else self.cls(items)
         base: Any = OrderedDict if self.is_ordered else dict
-        obj = base.__new__(self.cls)
+        obj: Any = dict.__new__(self.cls)
         for key, value in items.items():
             base.__setitem__(obj, key, value)
         if self.has_factory:

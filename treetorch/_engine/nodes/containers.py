@@ -5,6 +5,8 @@ from collections.abc import Mapping, MutableMapping, MutableSequence, MutableSet
 from types import MappingProxyType
 from typing import Any
 
+from torch.compiler import is_dynamo_compiling
+
 from ..attributes import has_dict, read_attributes, write_attributes
 from ..contents import holds_arrays
 from ..metadata import Metadata, identical, same
@@ -82,7 +84,8 @@ class SubclassNode(_ContainerNode):
 
     def flatten(self, obj: Any, view: str = TREE) -> Flat:
         is_own_dict = self.may_be_own_dict and obj.__dict__ is obj  # the usual AttrDict
-        attributes = {} if is_own_dict else read_attributes(obj)
+        is_unreadable = self.cls is OrderedDict and is_dynamo_compiling()
+        attributes = {} if is_own_dict or is_unreadable else read_attributes(obj)
         items = self.items.flatten(obj, view)
         for name in items[1].attrs:
             attributes.pop(name, None)
