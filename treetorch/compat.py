@@ -34,7 +34,7 @@ def concat(trees: Iterable[T], /, dim: int = 0, **options: Any) -> T:
 def tensors_to(tensors: T, *args: Any, **kwargs: Any) -> T:
     """`tt.to` for the tensors in nodes alone. Modules and other objects stay as they are."""
     target = Target(args, kwargs, floating_only=False)
-    rewriter = Rewriter(lambda _, x: target.move(x) if isinstance(x, Tensor) else x, in_place=False)
+    rewriter = Rewriter(lambda _, x: target.move(x) if isinstance(x, Tensor) else x)
     return rewriter.run(tensors)  # type: ignore[no-any-return]
 
 

@@ -9,9 +9,8 @@ from torch import Tensor
 
 from .._engine.classes import ARRAY_TYPES, ATOM_TYPES
 from .._engine.errors import Fault, reports_paths
-from .._engine.rewrite import Rewriter
+from .._engine.rewrite import Rewriter, TensorRule
 from .arrays import as_tensor, is_numeric
-from .bulk import NOT_SIMPLE, convert_simple_tree
 from .leaves import refuse_hidden_arrays
 
 T = TypeVar("T")
@@ -68,8 +67,7 @@ def convert(tree: Any, kind: type, function: Callable[[Any], Any], method: str =
         refuse_hidden_arrays(leaf)
         return leaf
 
-    result = convert_simple_tree(tree, function) if kind is Tensor else NOT_SIMPLE
-    return Rewriter(convert_leaf, in_place=False).run(tree) if result is NOT_SIMPLE else result
+    return Rewriter(convert_leaf, TensorRule(function) if kind is Tensor else None).run(tree)
 
 
 def _to_numpy(tensor: Tensor) -> Any:

@@ -13,7 +13,6 @@ from .._engine.contents import DATA, SEALED, holds_arrays
 from .._engine.errors import Fault, reports_paths
 from .._engine.registry import role_of
 from .._engine.rewrite import Rewriter
-from .bulk import NOT_SIMPLE, convert_simple_tree
 from .move_modules import move_modules
 from .target import Target
 
@@ -37,9 +36,7 @@ def to(tree: T, /, *args: Any, floating_only: bool = False, **kwargs: Any) -> T:
     >>> tt.to(batch, "cpu", torch.bfloat16, floating_only=True)
     {'x': tensor([0., 0.], dtype=torch.bfloat16), 'ids': tensor([0, 1]), 'name': 'a'}
     """
-    target = Target(args, kwargs, floating_only)
-    moved = convert_simple_tree(tree, target.fastest_move(), target.misfits)
-    return _Mover(tree, target).run(in_place=False) if moved is NOT_SIMPLE else moved  # type: ignore[no-any-return]
+    return _Mover(tree, Target(args, kwargs, floating_only)).run(in_place=False)  # type: ignore[no-any-return]
 
 
 @reports_paths
@@ -65,7 +62,8 @@ class _Mover:
     def run(self, *, in_place: bool) -> Any:
         # Modules go last, because moving them cannot be undone.
         finish = functools.partial(move_modules, self.modules, self.optimizers, self.target)
-        return Rewriter(self.move, in_place=in_place).run(self.tree, finish)
+        rule = None if is_dynamo_compiling() else self.target.rule()
+        return Rewriter(self.move, rule, in_place=in_place).run(self.tree, finish)
 
     def move(self, rewriter: Rewriter, leaf: Any) -> Any:
         if isinstance(leaf, Tensor):

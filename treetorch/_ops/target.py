@@ -1,10 +1,13 @@
 """The arguments of `Tensor.to`, parsed once for a whole tree."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from .._engine.rewrite import TensorRule
 
 _PYTHON_DTYPES = {
     float: torch.float64,
@@ -12,6 +15,7 @@ _PYTHON_DTYPES = {
     bool: torch.bool,
     complex: torch.complex128,
 }
+# These have no arguments to parse.
 _CASTS: dict[Any, Callable[[Tensor], Tensor]] = {
     torch.float16: Tensor.half,
     torch.bfloat16: Tensor.bfloat16,
@@ -20,6 +24,8 @@ _CASTS: dict[Any, Callable[[Tensor], Tensor]] = {
 }
 _FLAGS = ("non_blocking", "copy")
 _KEYWORDS = ("device", "dtype", "tensor", "other", *_FLAGS, "memory_format")
+_dtype, _device, _is_cpu = attrgetter("dtype"), attrgetter("device"), attrgetter("is_cpu")
+_dtype_and_device = attrgetter("dtype", "device")
 
 
 class Target:
@@ -46,24 +52,19 @@ class Target:
             return tensor.to(**self.placement)
         return tensor.to(**self.cast)
 
-    def fastest_move(self) -> Callable[[Tensor], Tensor]:
-        """`move`, or for a plain cast, the method that has no arguments to parse."""
-        if self.placement or self.floating_only:
-            return self.move
-        return _CASTS.get(self.dtype, self.move)
-
-    def misfits(self, tensors: list[Tensor]) -> list[Tensor]:
-        """Those that `move` may change. Finding them is much faster than calling it."""
-        dtype, device = self.dtype, self.device
+    def rule(self) -> TensorRule:
+        """`move` at its fastest. Seeing that a tensor fits takes far less than calling `to`."""
+        is_plain_cast = not (self.placement or self.floating_only)
+        change = _CASTS.get(self.dtype, self.move) if is_plain_cast else self.move
         if self.always_converts:
-            return tensors
-        if device is None:
-            return [tensor for tensor in tensors if tensor.dtype is not dtype]
-        if dtype is not None:
-            return [x for x in tensors if x.dtype is not dtype or x.device != device]
-        if device.type == "cpu":
-            return [tensor for tensor in tensors if not tensor.is_cpu]
-        return [tensor for tensor in tensors if tensor.device != device]
+            return TensorRule(change)
+        if self.device is None:
+            return TensorRule(change, _dtype, self.dtype)
+        if self.dtype is not None:
+            return TensorRule(change, _dtype_and_device, (self.dtype, self.device))
+        if self.device.type == "cpu":
+            return TensorRule(change, _is_cpu, True)
+        return TensorRule(change, _device, self.device)
 
 
 def _by_name(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -41,6 +41,10 @@ class Node(abc.ABC):
         """Whether optree alone handles every instance of this shape as this node does."""
         return False
 
+    def open_copy(self, obj: Any) -> tuple[Any, dict[str, Any]] | None:
+        """A copy of `obj` and the dict in which it keeps exactly its children, if it has one."""
+        return None
+
     def columns(self, objs: Sequence[Any], metadata: Metadata) -> list[Sequence[Any]] | None:
         """Each child across `objs`, all of this class, or None to go through `align`."""
         return None

@@ -220,6 +220,15 @@ class DictNode(Node):
         key_types = set(map(type, metadata.keys or ()))
         return self.cls in (dict, defaultdict) and (key_types <= {str} or key_types == {int})
 
+    def open_copy(self, obj: Any) -> tuple[Any, dict[str, Any]] | None:
+        if self.cls is not dict:
+            return None
+        for key in obj:
+            if type(key) is not str:  # it may be a tensor
+                return None
+        copy = obj.copy()
+        return copy, copy
+
     def accepts(self, other: Node | None, view: str) -> bool:
         if view == TREE and self.cls in _INTERCHANGEABLE_DICTS:  # as in optree and torch
             return other is not None and other.cls in _INTERCHANGEABLE_DICTS

@@ -152,6 +152,14 @@ class RecordNode(Node):
     def suits_optree(self, metadata: Metadata) -> bool:
         return True
 
+    def open_copy(self, obj: Any) -> tuple[Any, dict[str, Any]] | None:
+        if not (self.in_dict and tuple(obj.__dict__) == self.fields):
+            return None
+        copy = object.__new__(self.cls)
+        attributes = copy.__dict__
+        attributes.update(obj.__dict__)
+        return copy, attributes
+
     def columns(self, objs: Sequence[Any], metadata: Metadata) -> list[Sequence[Any]] | None:
         if metadata.static:
             return None
