@@ -40,7 +40,7 @@ def generator():
     return torch.Generator().manual_seed(seed)
 
 
-def shuffled(name, data, batch_size, target):
+def shuffled(name, data, batch_size, **target):
     count = len(next(iter(data.values())))
     tensordict, dataset = TensorDict(data, [count]), TensorDataset(*data.values())
 
@@ -63,21 +63,25 @@ def shuffled(name, data, batch_size, target):
         f"shuffled epoch, {name}",
         lambda: tt.iter_batches(data, batch_size, shuffle=True, generator=generator()),
         peers,
-        target,
-        limit,
+        limit=limit,
+        **target,
     )
-    if target is not None:
-        loader = lambda: iter(tt.BatchLoader(data, batch_size, shuffle=True))  # noqa: E731
-        yield Case(f"BatchLoader, {name}", loader, peers, target, limit)
+    yield Case(
+        f"BatchLoader, {name}",
+        lambda: iter(tt.BatchLoader(data, batch_size, shuffle=True)),
+        peers,
+        limit=limit,
+        **target,
+    )
 
 
 def cases():
     data = tabular()
-    yield from shuffled("200,000 tabular rows, batch 256", data, 256, 3.5)
-    yield from shuffled("200,000 tabular rows, batch 32", data, 32, 3.5)
-    yield from shuffled("16 small leaves, batch 64", small_leaves(), 64, 3.5)
-    yield from shuffled("10,000 uint8 images, batch 128", images(), 128, 3.5)
-    yield from shuffled("12 KiB float rows, batch 128", wide_rows(), 128, None)
+    yield from shuffled("200,000 tabular rows, batch 256", data, 256, target=3.5)
+    yield from shuffled("200,000 tabular rows, batch 32", data, 32, target=3.5)
+    yield from shuffled("16 small leaves, batch 64", small_leaves(), 64, target=3.5)
+    yield from shuffled("10,000 uint8 images, batch 128", images(), 128, target=3.5)
+    yield from shuffled("12 KiB float rows, batch 128", wide_rows(), 128, limit_target=1.15)
     yield Case(
         "unshuffled epoch of copies, batch 256",
         lambda: tt.iter_batches(data, 256),

@@ -1,9 +1,11 @@
 """What has no peer: the fixed cost of a call, the import, and growth with size."""
 
+import os
 import statistics
 import subprocess
 import sys
 import time
+from typing import NamedTuple
 
 import torch
 
@@ -53,30 +55,46 @@ def _tree(rows, leaves=4):
 
 
 def _epoch(data):
-    return lambda: tt.iter_batches(data, 256, shuffle=True)
+    def bare():
+        for rows in torch.randperm(len(data["leaf0"])).split(256):
+            yield [leaf.index_select(0, rows) for leaf in data.values()]
+
+    return lambda: tt.iter_batches(data, 256, shuffle=True), bare
 
 
-def _call(verb, *arguments):
-    return lambda: verb(*arguments)
+def _cast(tree):
+    return lambda: tt.to(tree, torch.float64), lambda: [leaf.double() for leaf in tree.values()]
 
 
+def _join(verb, bare, count):
+    trees = [_tree(64) for _ in range(count)]
+    return lambda: verb(trees), lambda: [bare([tree[key] for tree in trees]) for key in trees[0]]
+
+
+# Each gives our call and the bare torch calls, which show how much of the growth is the machine's.
 GROWTH = {
     "shuffled epoch, from 500,000 rows": lambda n: _epoch(_tree(500_000 * n)),
     "shuffled epoch, from 200 leaves": lambda n: _epoch(_tree(4096, 200 * n)),
-    "to, from 5,000 leaves": lambda n: _call(tt.to, _tree(64, 5000 * n), torch.float64),
-    "cat, from 5,000 inputs": lambda n: _call(tt.cat, [_tree(64) for _ in range(5000 * n)]),
-    "collate, from 5,000 samples": lambda n: _call(
-        tt.collate, [_tree(64) for _ in range(5000 * n)]
-    ),
+    "to, from 5,000 leaves": lambda n: _cast(_tree(64, 5000 * n)),
+    "cat, from 5,000 inputs": lambda n: _join(tt.cat, torch.cat, 5000 * n),
+    "collate, from 5,000 samples": lambda n: _join(tt.collate, torch.stack, 5000 * n),
 }
 
 
+class Cost(NamedTuple):
+    seconds: float
+    bare_seconds: float
+    peak: float
+
+
 def growth():
-    """`[seconds, peak extra bytes]` at the size and at ten times it, each in a new process."""
+    """The cost at the size and at ten times it, each in a new process."""
 
     def run(name, factor):
         command = [sys.executable, "-m", "benchmarks.costs", name, str(factor)]
-        return [float(word) for word in subprocess.check_output(command).split()]
+        # Or glibc recycles the small results, and maps fresh pages for the large ones alone.
+        environment = {**os.environ, "MALLOC_MMAP_THRESHOLD_": str(2**22)}
+        return Cost(*map(float, subprocess.check_output(command, env=environment).split()))
 
     return {name: [run(name, 1), run(name, 10)] for name in GROWTH}
 
@@ -88,13 +106,14 @@ def _resident(field):
 
 def _measure_growth(name, factor):
     torch.set_num_threads(1)
-    work = GROWTH[name](factor)
+    work, bare = GROWTH[name](factor)
     with open("/proc/self/clear_refs", "w") as control:  # resets the peak
         control.write("5")
     before = _resident("VmRSS")
     seconds(work, 1)
     peak = _resident("VmHWM") - before
-    print(statistics.median(seconds(work, 1) for _ in range(5)), peak)
+    rounds = [(seconds(work, 1), seconds(bare, 1)) for _ in range(7)]
+    print(*map(statistics.median, zip(*rounds, strict=True)), peak)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,10 @@ class Case:
     target: float | None = None
     # The bare torch calls on leaves already gathered. It builds no tree, so it is not compared.
     limit: Callable | None = None
+    # Instead of `target`: the most time that we mean to take, over the limit's.
+    limit_target: float | None = None
+    # Seconds a call that `target` does not count.
+    allowance: float = 0
     # Contenders that are shown, but that the target does not refer to.
     others: dict[str, Callable] = dataclasses.field(default_factory=dict)
 

@@ -99,6 +99,7 @@ def mapping(name, ours, theirs):
         lambda: tt.tree.map(identity, ours),
         {"optree": lambda: optree.tree_map(identity, theirs, namespace="bench")},
         1 / 1.15,
+        allowance=1e-6,
         others={
             "torch pytree": lambda: _pytree.tree_map(identity, theirs),
             "jax.tree": lambda: jax.tree.map(identity, theirs),

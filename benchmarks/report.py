@@ -35,8 +35,19 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
+def target_cell(case, times, speedup):
+    if case.limit_target is not None:
+        is_missed = times[OURS] / times[LIMIT] > case.limit_target
+        return f"limit + {case.limit_target - 1:.0%}" + " (missed)" * is_missed
+    if case.target is None:
+        return ""
+    is_missed = speedup * times[OURS] < case.target * (times[OURS] - case.allowance)
+    allowance = f", after {duration(case.allowance)}" if case.allowance else ""
+    return f"{case.target:.2g}x{allowance}" + " (missed)" * is_missed
+
+
 def speed_row(result):
-    times, target = result.one_thread, result.case.target
+    times = result.one_thread
     speedup, fastest = result.speedup(times), result.fastest_peer(times)
     rest = [name for name in times if name not in (OURS, LIMIT, fastest)]
     return [
@@ -45,7 +56,7 @@ def speed_row(result):
         fastest,
         f"**{speedup:.2f}x**" + " (slower)" * (round(speedup, 2) < 1),
         f"{result.speedup(result.default_threads):.2f}x",
-        "" if target is None else f"{target:.2g}x" + " (missed)" * (speedup < target),
+        target_cell(result.case, times, speedup),
         f"{times[OURS] / times[LIMIT]:.2f}x" if LIMIT in times else "",
         ", ".join(f"{name} {times[name] / times[OURS]:.1f}x" for name in rest),
     ]
@@ -64,10 +75,18 @@ def fixed_cost_table(costs):
 
 def growth_table(growth):
     rows = [
-        [name, duration(t1), f"{t10 / t1:.1f}x", f"{m1 / 2**20:.0f} MiB", f"{m10 / 2**20:.0f} MiB"]
-        for name, ((t1, m1), (t10, m10)) in growth.items()
+        [
+            name,
+            duration(small.seconds),
+            f"{large.seconds / small.seconds:.1f}x",
+            f"{large.bare_seconds / small.bare_seconds:.1f}x",
+            f"{small.peak / 2**20:.0f} MiB",
+            f"{large.peak / 2**20:.0f} MiB",
+        ]
+        for name, (small, large) in growth.items()
     ]
-    return table(["Work", "Time", "At ten times", "Peak extra memory", "At ten times"], rows)
+    header = ["Work", "Time", "At ten times", "Bare torch at ten times"]
+    return table([*header, "Peak extra memory", "At ten times"], rows)
 
 
 def draw_chart(results):

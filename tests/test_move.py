@@ -58,6 +58,12 @@ def test_bad_arguments_fail_even_without_tensors(args, kwargs):
         tt.to({}, *args, **kwargs)
 
 
+def test_a_subtree_that_appears_twice_stays_shared():
+    inner = {"x": torch.ones(1)}
+    first, second = tt.to([inner, inner], torch.float64)
+    assert first is second and first is not inner
+
+
 def test_gradients_flow():
     x = torch.ones(2, requires_grad=True)
     tt.to({"x": x}, torch.float64)["x"].sum().backward()

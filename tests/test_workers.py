@@ -63,6 +63,14 @@ def test_an_error_keeps_its_class_and_path():
     tree_error(lambda: in_worker(samples, 2, tt.collate), *fragments, path=("obs", 0))
 
 
+def test_numpy_arrays_of_any_layout_are_written_to_shared_memory():
+    grid = np.arange(12).reshape(3, 4)
+    sample = [grid.T, grid[::-1], grid.astype(">f4"), grid[:0], grid > 5]
+    [batch] = in_worker([sample] * 2, 2, tt.collate)
+    for found, array in zip(batch, sample, strict=True):
+        assert found.is_shared() and found.tolist() == [array.tolist()] * 2
+
+
 def test_mixed_dtypes_are_promoted_in_a_worker_too():
     [batch] = in_worker([torch.tensor([1]), torch.tensor([2.5])], 2, tt.collate)
     assert batch.tolist() == [[1], [2.5]]

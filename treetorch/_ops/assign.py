@@ -19,6 +19,7 @@ from .._engine.treedef import each_leaf
 from .arrays import as_tensor, fits, is_numeric, torch_dtype
 from .index import Selection
 from .leaves import ARRAY, COLUMN, is_column, one_constant
+from .overlap import Footprint
 from .rows import Rows
 
 T = TypeVar("T")
@@ -38,15 +39,14 @@ def assign_(tree: T, idx: Any, values: Any) -> T:
     tensor([False,  True])
     """
     selection = Selection(idx)
-    rows = Rows(tree)
     pairs, treedef = flatten_many([tree, values], lambda pair: is_column(pair[0]), ROWS)
-    targets = [leaf for leaf in rows.leaves if isinstance(leaf, ARRAY_TYPES)]
-    spans = [span for span in map(_memory_span, targets) if span is not None]
+    rows = Rows([target for target, _ in pairs], treedef)
+    written = Footprint([leaf for leaf in rows.leaves if isinstance(leaf, ARRAY_TYPES)])
 
     def plan(pair: Sequence[Any], kind: str) -> Write | None:
         target, value = pair
         if kind == ARRAY:
-            return _plan_array(target, selection.key_for(target), value, spans)
+            return _plan_array(target, selection.key_for(target), value, written)
         if kind == COLUMN:
             return _plan_column(target, selection, value)
         one_constant(pair)
@@ -58,16 +58,19 @@ def assign_(tree: T, idx: Any, values: Any) -> T:
     return tree
 
 
-def _plan_array(target: Any, key: Any, value: Any, spans: list[range]) -> Write:
+def _plan_array(target: Any, key: Any, value: Any, written: Footprint) -> Write:
     _check_writable(target)
-    if torch.is_grad_enabled() and isinstance(target, Tensor):
+    if isinstance(target, Tensor) and torch.is_grad_enabled():
         _check_graph_allows(target, value)
     shape = tuple(np.shape(target[key]) if isinstance(target, np.ndarray) else target[key].shape)
     if is_numeric(target):
         value = _cast(value, torch_dtype(target.dtype))
-        if _overlaps(_memory_span(value), spans):  # an earlier write could change it
+        if written.overlaps(value):  # an earlier write could change it
             value = value.clone()
-        value = value.to(target.device) if isinstance(target, Tensor) else value.numpy(force=True)
+        if not isinstance(target, Tensor):
+            value = value.numpy(force=True)
+        elif not (value.is_cpu and target.is_cpu):
+            value = value.to(target.device)
     else:
         value = np.array(value)
         if not np.can_cast(value.dtype, target.dtype):
@@ -75,11 +78,14 @@ def _plan_array(target: Any, key: Any, value: Any, spans: list[range]) -> Write:
                 "a value does not fit", f"{value.dtype} into {target.dtype}. Cast it first."
             )
     given = tuple(value.shape)
-    if len(given) > len(shape) or any(
-        size not in (1, wanted) for size, wanted in zip(given[::-1], shape[::-1], strict=False)
-    ):
+    if given != shape and not _broadcasts(given, shape):
         raise Fault("a value has the wrong shape", f"{given} does not broadcast to {shape}.")
     return functools.partial(operator.setitem, target, key, value if given else value[()])
+
+
+def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(given[::-1], shape[::-1], strict=False)
+    return len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
 
 
 def _check_writable(target: Any) -> None:
@@ -89,12 +95,16 @@ def _check_writable(target: Any) -> None:
         problem = "it was made in inference mode. Clone it first."
     elif target.layout is not torch.strided:
         problem = "it is sparse. Make it dense first."
-    elif target.numel() and any(s == 0 and n > 1 for s, n in zip(target.stride(), target.shape)):  # noqa: B905
+    elif not target.is_contiguous() and _is_expanded(target):
         problem = "it is expanded, so its rows share memory. Clone it first."
     else:
         problem = ""
     if problem:
         raise Fault("cannot write to the array", problem)
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return any(s == 0 and n > 1 for s, n in zip(tensor.stride(), tensor.shape, strict=True))
 
 
 def _check_graph_allows(target: Tensor, value: Any) -> None:
@@ -111,6 +121,8 @@ def _check_graph_allows(target: Tensor, value: Any) -> None:
 
 
 def _cast(value: Any, dtype: torch.dtype) -> Tensor:
+    if type(value) is Tensor and value.dtype is dtype:
+        return value
     if isinstance(value, numbers.Number | np.bool_):
         value = np.asarray(value)
     if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)):
@@ -131,21 +143,6 @@ def _cast(value: Any, dtype: torch.dtype) -> Tensor:
             "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
         )
     return cast
-
-
-def _memory_span(array: Any) -> range | None:
-    if isinstance(array, np.ndarray):
-        while isinstance(array.base, np.ndarray):
-            array = array.base
-        return range(array.ctypes.data, array.ctypes.data + array.nbytes)
-    if array.layout is not torch.strided:
-        return None
-    storage = array.untyped_storage()
-    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
-
-
-def _overlaps(span: range | None, spans: list[range]) -> bool:
-    return span is not None and any(span.start < s.stop and s.start < span.stop for s in spans)
 
 
 def _plan_column(column: list[Any], selection: Selection, value: Any) -> Write:

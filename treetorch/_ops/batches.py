@@ -13,7 +13,7 @@ from .arguments import check_generator, integer, usable_device
 from .delivery import deliver
 from .index import even_sizes
 from .readers import reader_for
-from .rows import Rows
+from .rows import Rows, as_rows
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ def iter_batches(
 
 
 def nonempty_rows(data: Any, dim: int = 0) -> Rows:
-    rows = Rows(data, dim)
+    rows = as_rows(data, dim)
     if not rows.count:
         raise Fault("no rows", "the arrays are empty, so there is nothing to batch.")
     return rows

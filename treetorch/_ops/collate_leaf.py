@@ -12,7 +12,7 @@ from .._engine.classes import ARRAY_TYPES, SCALAR_TYPES
 from .._engine.column import Column
 from .._engine.errors import ARRAY_ERRORS, Fault, brief, kind_differs
 from .._engine.registry import node_of
-from .arrays import as_tensor, is_numeric
+from .arrays import as_tensor, is_numeric, torch_dtype
 from .join import check_shapes
 from .leaves import has_arrays, refuse_hidden_arrays
 from .numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
@@ -21,6 +21,7 @@ from .pad_samples import Padding
 from .shared_memory import Pending, is_shareable
 
 _shape = attrgetter("shape")
+_shape_and_dtype = attrgetter("shape", "dtype")
 _layout = attrgetter("shape", "dtype", "is_cpu", "requires_grad")
 
 
@@ -85,6 +86,12 @@ class LeafCollator:
             return None
         if not _all_equal(values, type):
             return None
+        if self.defers and fill is None and _all_equal(values, _shape_and_dtype):
+            return Pending(
+                (len(values), *first.shape),
+                torch_dtype(first.dtype),
+                lambda out: np.concatenate(values, out=out.flatten(0, 1).numpy()),
+            )
         try:
             lengths = list(map(len, values))
             # Several times faster than `np.stack`. It checks the dtypes and the later dimensions.

@@ -14,7 +14,7 @@ from .._engine.nodes.base import RESHAPE, ROWS
 from .arguments import integer
 from .arrays import along, as_tensor, is_ordinary
 from .leaves import column_like
-from .rows import Rows
+from .rows import Rows, as_rows
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def index(tree: T, idx: Any) -> T:
     {'x': tensor([20, 30]), 'name': ['b', 'c']}
     """
     selection = Selection(idx)
-    rows = Rows(tree, view=selection.view)
+    rows = as_rows(tree, view=selection.view)
     return rows.build(selection.apply(rows))  # type: ignore[no-any-return]
 
 
@@ -44,7 +44,7 @@ def split(tree: T, sizes: int | Sequence[int], dim: int = 0) -> list[T]:
     >>> tt.split({"x": torch.arange(3), "name": ["a", "b", "c"]}, [1, 2])
     [{'x': tensor([0]), 'name': ['a']}, {'x': tensor([1, 2]), 'name': ['b', 'c']}]
     """
-    rows = Rows(tree, integer("split", "dim", dim))
+    rows = as_rows(tree, integer("split", "dim", dim))
     if isinstance(sizes, Sequence):
         parts = [integer("split", "each size", size, 0) for size in sizes]
         if sum(parts) != rows.count:
@@ -80,9 +80,10 @@ class Selection:
 
     def __init__(self, idx: Any) -> None:
         is_tuple = isinstance(idx, tuple)
-        self.parts = tuple(_normalise(part) for part in (idx if is_tuple else (idx,)))
+        self.parts = tuple([_normalise(part) for part in idx]) if is_tuple else (_normalise(idx),)
         self.first: Any = self.parts[0] if self.parts else slice(None)
         self.for_torch = self.parts if is_tuple else self.first
+        self.is_basic = type(self.for_torch) in (int, slice)
         is_vector = isinstance(self.first, Tensor) and self.first.ndim <= 1
         is_simple = is_vector or type(self.first) in (int, slice)
         self.view = ROWS if is_simple and len(self.parts) == 1 else RESHAPE
@@ -92,6 +93,8 @@ class Selection:
         return rows.map(self.of_array, self.of_column)
 
     def key_for(self, array: Any) -> Any:
+        if self.is_basic:
+            return self.first
         if isinstance(array, Tensor):
             parts = [_reachable(part, array) for part in self.parts]
             return tuple(parts) if isinstance(self.for_torch, tuple) else parts[0]
@@ -154,6 +157,8 @@ def _pick(column: list[Any], positions: Any) -> Any:
 
 def _normalise(part: Any) -> Any:
     if part is None or part is Ellipsis or isinstance(part, int):
+        return part
+    if type(part) is Tensor and part.dtype is torch.int64:
         return part
     if isinstance(part, slice):
         if part.step is not None and part.step < 0:

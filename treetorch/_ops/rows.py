@@ -4,9 +4,11 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from torch import Tensor
+
 from .._engine.errors import Fault, reports_paths
 from .._engine.flatten import flatten
-from .._engine.treedef import each_leaf, leaf_paths, unflatten, unflatten_many
+from .._engine.treedef import TreeDef, each_leaf, leaf_paths, unflatten, unflatten_many
 from .arguments import integer
 from .leaves import (
     ARRAY,
@@ -24,16 +26,19 @@ class Rows:
     """A flattened tree whose arrays and columns are checked to have `count` rows along `dim`."""
 
     def __init__(
-        self, tree: Any, dim: int = 0, view: str | None = None, *, needs_array: bool = True
+        self, leaves: list[Any], treedef: TreeDef, dim: int = 0, *, needs_array: bool = True
     ) -> None:
-        self.dim = dim
-        self.leaves, self.treedef = flatten(tree, is_column, view or view_along(dim))
-        self.kinds = each_leaf(self.treedef, kind_of, self.leaves)
+        self.leaves, self.treedef, self.dim = leaves, treedef, dim
+        sizes = [x.shape[0] for x in leaves if type(x) is Tensor and not dim and x.ndim]
+        if sizes and sizes == sizes[:1] * len(leaves):  # the usual case
+            self.kinds, self.count = [ARRAY] * len(leaves), sizes[0]
+            return
+        self.kinds = each_leaf(treedef, kind_of, leaves)
         if ARRAY not in self.kinds and (needs_array or COLUMN not in self.kinds):
             raise no_array()
-        sizes = each_leaf(self.treedef, self._size, self.leaves, self.kinds)
+        sizes = each_leaf(treedef, self._size, leaves, self.kinds)
         first = self.kinds.index(ARRAY if ARRAY in self.kinds else COLUMN)
-        self.count: int = sizes[first]
+        self.count = sizes[first]
         for position, size in enumerate(sizes):
             if size is not None and size != self.count:
                 raise self._unequal(first, position, size)
@@ -64,6 +69,8 @@ class Rows:
 
     def map(self, on_array: Callable[[Any], Any], on_column: Callable[[Any], Any]) -> list[Any]:
         """The leaves after the two functions. Constants stay as they are."""
+        if COLUMN not in self.kinds and CONSTANT not in self.kinds:
+            return each_leaf(self.treedef, on_array, self.leaves)
 
         def apply(leaf: Any, kind: str) -> Any:
             if kind == CONSTANT:
@@ -89,6 +96,11 @@ class Rows:
         return list(unflatten_many(self.treedef, columns, count)) if count else []
 
 
+def as_rows(tree: Any, dim: int = 0, view: str | None = None, *, needs_array: bool = True) -> Rows:
+    leaves, treedef = flatten(tree, is_column, view or view_along(dim))
+    return Rows(leaves, treedef, dim, needs_array=needs_array)
+
+
 @reports_paths
 def num_rows(tree: Any, dim: int = 0) -> int:
     """The number of rows, which all arrays and columns of `tree` must share.
@@ -96,4 +108,4 @@ def num_rows(tree: Any, dim: int = 0) -> int:
     >>> tt.num_rows({"x": torch.zeros(3, 5), "names": ["a", "b", "c"], "split": "train"})
     3
     """
-    return Rows(tree, integer("num_rows", "dim", dim)).count
+    return as_rows(tree, integer("num_rows", "dim", dim)).count

@@ -10,7 +10,7 @@ from .._engine.treedef import each_leaf
 from .arguments import choice
 from .leaves import ARRAY, CONSTANT, is_column
 from .pad import corner
-from .rows import Rows
+from .rows import as_rows
 from .samples import split_rows
 
 
@@ -31,8 +31,8 @@ def uncollate(
     """
     choice("uncollate", "pad_side", pad_side, ("right", "left"))
     if lengths is None:
-        return split_rows(Rows(batch, needs_array=False))
-    rows = Rows(batch, view=RESHAPE, needs_array=False)
+        return split_rows(as_rows(batch, needs_array=False))
+    rows = as_rows(batch, view=RESHAPE, needs_array=False)
     pairs, _ = flatten_many([batch, lengths], lambda pair: is_column(pair[0]), RESHAPE)
 
     def samples_of(pair: Sequence[Any], kind: str) -> Any:

@@ -11,7 +11,7 @@ from .._engine.errors import reports_paths
 from .._engine.nodes.base import ROWS
 from .._engine.treedef import LEAF
 from .._ops.index import Selection, index
-from .._ops.rows import Rows
+from .._ops.rows import Rows, as_rows
 from .._ops.samples import LazySamples
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class TreeDataset(Dataset[T]):
 
     @reports_paths
     def __init__(self, tree: T) -> None:
-        self._rows = Rows(tree)
+        self._rows = as_rows(tree)
 
     def __len__(self) -> int:
         return self._rows.count
