@@ -18,12 +18,13 @@ Self = TypeVar("Self", bound="TensorContainerMixin")
 class TensorContainerMixin:
     """Gives a dataclass the methods of a tensor. Each returns a new instance, at any depth.
 
-    >>> @dataclass(frozen=True)
-    ... class Batch(tt.TensorContainerMixin):
-    ...     x: torch.Tensor
-    ...     names: list
-    >>> Batch(torch.zeros(3, 2), ["a", "b", "c"])[:2].to(torch.float16).get_structure()
-    {'x': 't.float16[2, 2](cpu)', 'names': 'list[2]'}
+    Examples:
+        >>> @dataclass(frozen=True)
+        ... class Batch(tt.TensorContainerMixin):
+        ...     x: torch.Tensor
+        ...     names: list
+        >>> Batch(torch.zeros(3, 2), ["a", "b", "c"])[:2].to(torch.float16).get_structure()
+        {'x': 't.float16[2, 2](cpu)', 'names': 'list[2]'}
     """
 
     __slots__ = ()

@@ -58,8 +58,9 @@ def collate_tensors(
 ) -> Any:
     """Like `tt.collate`, but tensors go through `stack_tensors` and all other leaves stay lists.
 
-    >>> tt.compat.collate_tensors([{"x": torch.ones(1), "n": 1}, {"x": torch.ones(1), "n": 2}])
-    {'x': tensor([[1.], [1.]]), 'n': [1, 2]}
+    Examples:
+        >>> tt.compat.collate_tensors([{"x": torch.ones(1), "n": 1}, {"x": torch.ones(1), "n": 2}])
+        {'x': tensor([[1.], [1.]]), 'n': [1, 2]}
     """
     if not callable(stack_tensors):
         raise TypeError(f"collate_tensors: cannot call stack_tensors={brief(stack_tensors)}.")

@@ -32,9 +32,10 @@ def value_and_grad(
         argnums: The position of the argument to differentiate. Several give a tuple of gradients.
         has_aux: Whether `func` returns a pair.
 
-    >>> loss = lambda params: (params["w"] ** params["power"]).sum()
-    >>> tt.func.value_and_grad(loss)({"w": torch.tensor([3.0]), "power": 2})
-    (tensor(9.), {'w': tensor([6.]), 'power': None})
+    Examples:
+        >>> loss = lambda params: (params["w"] ** params["power"]).sum()
+        >>> tt.func.value_and_grad(loss)({"w": torch.tensor([3.0]), "power": 2})
+        (tensor(9.), {'w': tensor([6.]), 'power': None})
     """
     numbers = (argnums,) if isinstance(argnums, int) else tuple(argnums)
     if not numbers or not all(isinstance(number, int) for number in numbers):
@@ -79,9 +80,10 @@ def vmap(
         randomness: As in `torch.func.vmap`.
         chunk_size: As in `torch.func.vmap`.
 
-    >>> norm = lambda row, scale: {"norm": row["x"].norm() * scale, "unit": row["unit"]}
-    >>> tt.func.vmap(norm, in_dims=(0, None))({"x": torch.eye(2), "unit": "m"}, 3)
-    {'norm': tensor([3., 3.]), 'unit': 'm'}
+    Examples:
+        >>> norm = lambda row, scale: {"norm": row["x"].norm() * scale, "unit": row["unit"]}
+        >>> tt.func.vmap(norm, in_dims=(0, None))({"x": torch.eye(2), "unit": "m"}, 3)
+        {'norm': tensor([3., 3.]), 'unit': 'm'}
     """
     prefix = tuple(in_dims) if isinstance(in_dims, list) else in_dims
 

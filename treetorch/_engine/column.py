@@ -10,9 +10,10 @@ class Column(list[T]):
 
     Row operations select and join its entries, and `to` moves the tensors in it.
 
-    >>> boxes = tt.Column([torch.zeros(2, 4), torch.zeros(5, 4)])
-    >>> tt.index({"label": torch.tensor([7, 8]), "boxes": boxes}, 1)["boxes"].shape
-    torch.Size([5, 4])
+    Examples:
+        >>> boxes = tt.Column([torch.zeros(2, 4), torch.zeros(5, 4)])
+        >>> tt.index({"label": torch.tensor([7, 8]), "boxes": boxes}, 1)["boxes"].shape
+        torch.Size([5, 4])
     """
 
     __slots__ = ()

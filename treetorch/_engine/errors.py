@@ -25,11 +25,12 @@ ARRAY_ERRORS = (RuntimeError, TypeError, ValueError, IndexError, OverflowError)
 class TreeError(ValueError):
     """A tree does not suit the operation. `path` is the tuple of keys that leads to the cause.
 
-    >>> try:
-    ...     tt.cat([{"obs": [torch.zeros(4, 9)]}, {"obs": [torch.zeros(4, 12)]}])
-    ... except tt.TreeError as error:
-    ...     print(error.path)
-    ['obs'][0]
+    Examples:
+        >>> try:
+        ...     tt.cat([{"obs": [torch.zeros(4, 9)]}, {"obs": [torch.zeros(4, 12)]}])
+        ... except tt.TreeError as error:
+        ...     print(error.path)
+        ['obs'][0]
     """
 
     __module__ = "treetorch"

@@ -46,12 +46,13 @@ def register(
         unflatten: `unflatten(metadata, children)` returns the object.
         static: Names of attributes that are structure, not data.
 
-    >>> @tt.register(static=["unit"])
-    ... class Reading:
-    ...     def __init__(self, value, unit):
-    ...         self.value, self.unit = value, unit
-    >>> vars(tt.cat([Reading(torch.ones(1), "kg"), Reading(torch.zeros(2), "kg")]))
-    {'value': tensor([1., 0., 0.]), 'unit': 'kg'}
+    Examples:
+        >>> @tt.register(static=["unit"])
+        ... class Reading:
+        ...     def __init__(self, value, unit):
+        ...         self.value, self.unit = value, unit
+        >>> vars(tt.cat([Reading(torch.ones(1), "kg"), Reading(torch.zeros(2), "kg")]))
+        {'value': tensor([1., 0., 0.]), 'unit': 'kg'}
     """
     names = (static,) if isinstance(static, str) else tuple(static)
     if cls is None:
@@ -74,12 +75,13 @@ def register(
 def register_leaf(cls: C) -> C:
     """Pass instances of `cls` along whole, even if they hold tensors. Returns `cls`.
 
-    >>> @tt.register_leaf
-    ... @dataclass
-    ... class Vocabulary:
-    ...     counts: torch.Tensor
-    >>> tt.tree.leaves([Vocabulary(torch.ones(1))])
-    [Vocabulary(counts=tensor([1.]))]
+    Examples:
+        >>> @tt.register_leaf
+        ... @dataclass
+        ... class Vocabulary:
+        ...     counts: torch.Tensor
+        >>> tt.tree.leaves([Vocabulary(torch.ones(1))])
+        [Vocabulary(counts=tensor([1.]))]
     """
     _check_class("register_leaf", cls)
     registry.set_leaf(cls)
@@ -95,12 +97,13 @@ def unregister(cls: type) -> None:
 def static(**field_arguments: Any) -> Any:
     """A dataclass field that is structure, not data. Takes the arguments of `dataclasses.field`.
 
-    >>> @dataclass
-    ... class Layer:
-    ...     weight: torch.Tensor
-    ...     activation: str = tt.static(default="relu")
-    >>> tt.tree.map(lambda x: x + 1, Layer(torch.zeros(1)))
-    Layer(weight=tensor([1.]), activation='relu')
+    Examples:
+        >>> @dataclass
+        ... class Layer:
+        ...     weight: torch.Tensor
+        ...     activation: str = tt.static(default="relu")
+        >>> tt.tree.map(lambda x: x + 1, Layer(torch.zeros(1)))
+        Layer(weight=tensor([1.]), activation='relu')
     """
     metadata = {**(field_arguments.pop("metadata", None) or {}), inference.STATIC_MARK: True}
     return dataclasses.field(metadata=metadata, **field_arguments)

@@ -55,8 +55,9 @@ def all_gather(tree: T, *, pad: Pad = None, group: Any = None) -> T:
         pad: As in `cat`, for other dimensions that differ between ranks.
         group: The process group, by default the world.
 
-    >>> tt.distributed.all_gather({"y": torch.tensor([1, 0]), "name": ["a", "b"]})
-    {'y': tensor([1, 0]), 'name': ['a', 'b']}
+    Examples:
+        >>> tt.distributed.all_gather({"y": torch.tensor([1, 0]), "name": ["a", "b"]})
+        {'y': tensor([1, 0]), 'name': ['a', 'b']}
     """
     if not has_process_group():
         leaves, treedef = flatten(tree, may_be_column, ROWS)

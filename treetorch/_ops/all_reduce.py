@@ -51,8 +51,9 @@ def all_reduce(
         op: The reduction.
         group: The process group, by default the world.
 
-    >>> tt.distributed.all_reduce({"correct": torch.tensor(30), "seen": 32})
-    {'correct': tensor(30), 'seen': 32}
+    Examples:
+        >>> tt.distributed.all_reduce({"correct": torch.tensor(30), "seen": 32})
+        {'correct': tensor(30), 'seen': 32}
     """
 
     def prepare() -> tuple[Any, Any]:

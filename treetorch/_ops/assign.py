@@ -34,9 +34,10 @@ def assign_(tree: T, idx: Any, values: Any) -> T:
     `values` has the structure of `tree`. Its leaves are arrays or numbers that broadcast.
     Everything is checked before anything is written, and no value is truncated or wrapped.
 
-    >>> buffer = {"obs": torch.zeros(2, 2), "done": torch.zeros(2, dtype=torch.bool)}
-    >>> tt.assign_(buffer, 1, {"obs": torch.ones(2), "done": True})["done"]
-    tensor([False,  True])
+    Examples:
+        >>> buffer = {"obs": torch.zeros(2, 2), "done": torch.zeros(2, dtype=torch.bool)}
+        >>> tt.assign_(buffer, 1, {"obs": torch.ones(2), "done": True})["done"]
+        tensor([False,  True])
     """
     selection = Selection(idx)
     pairs, treedef = flatten_many([tree, values], lambda pair: is_column(pair[0]), ROWS)
@@ -79,7 +80,9 @@ def _plan_array(target: Any, key: Any, value: Any, written: Footprint) -> Write:
             )
     given = tuple(value.shape)
     if given != shape and not _broadcasts(given, shape):
-        raise Fault("a value has the wrong shape", f"{given} does not broadcast to {shape}.")
+        raise Fault(
+            "a value has the wrong shape", f"{given} does not broadcast to {shape}. Reshape it."
+        )
     return functools.partial(operator.setitem, target, key, value if given else value[()])
 
 

@@ -62,11 +62,12 @@ def iter_batches(
         read_ahead: False reads each batch when it is asked for, for data that is written during
             the epoch. Otherwise about 1 MiB of rows is read at once.
 
-    >>> data = {"x": torch.arange(5), "name": list("abcde")}
-    >>> for batch in tt.iter_batches(data, 3):
-    ...     print(batch)
-    {'x': tensor([0, 1, 2]), 'name': ['a', 'b', 'c']}
-    {'x': tensor([3, 4]), 'name': ['d', 'e']}
+    Examples:
+        >>> data = {"x": torch.arange(5), "name": list("abcde")}
+        >>> for batch in tt.iter_batches(data, 3):
+        ...     print(batch)
+        {'x': tensor([0, 1, 2]), 'name': ['a', 'b', 'c']}
+        {'x': tensor([3, 4]), 'name': ['d', 'e']}
     """
     batch_size = integer("iter_batches", "batch_size", batch_size, 1)
     check_generator("iter_batches", generator)

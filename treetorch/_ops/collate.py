@@ -50,8 +50,9 @@ def collate(
             `[B]` for a leaf that `pad` covers, `[B, ndim]` if a later dimension was padded, and
             None for other leaves.
 
-    >>> tt.collate([{"ids": [5, 6], "text": "hi"}, {"ids": [7], "text": "yo"}], pad=0)
-    {'ids': tensor([[5, 6], [7, 0]]), 'text': Column(['hi', 'yo'])}
+    Examples:
+        >>> tt.collate([{"ids": [5, 6], "text": "hi"}, {"ids": [7], "text": "yo"}], pad=0)
+        {'ids': tensor([[5, 6], [7, 0]]), 'text': Column(['hi', 'yo'])}
     """
     padding = _padding(pad, pad_side, pad_to_multiple_of)
     in_worker = get_worker_info() is not None

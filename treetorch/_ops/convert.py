@@ -26,8 +26,9 @@ def pin_memory(tree: T) -> T:
 def detach(tree: T) -> T:
     """Detach every tensor in `tree` from its graph.
 
-    >>> tt.detach({"loss": torch.ones(1, requires_grad=True)})
-    {'loss': tensor([1.])}
+    Examples:
+        >>> tt.detach({"loss": torch.ones(1, requires_grad=True)})
+        {'loss': tensor([1.])}
     """
     return convert(tree, Tensor, lambda x: x.detach(), "detach")  # type: ignore[no-any-return]
 
@@ -36,8 +37,9 @@ def detach(tree: T) -> T:
 def to_numpy(tree: Any) -> Any:
     """Turn every tensor into a NumPy array, detached and on the CPU. Shares memory if it can.
 
-    >>> tt.to_numpy({"x": torch.ones(2, requires_grad=True), "name": "a"})
-    {'x': array([1., 1.], dtype=float32), 'name': 'a'}
+    Examples:
+        >>> tt.to_numpy({"x": torch.ones(2, requires_grad=True), "name": "a"})
+        {'x': array([1., 1.], dtype=float32), 'name': 'a'}
     """
     return convert(tree, Tensor, _to_numpy)
 
@@ -48,8 +50,9 @@ def from_numpy(tree: Any) -> Any:
 
     Memory is shared, unless the array is read-only, reversed or in a foreign byte order.
 
-    >>> tt.from_numpy({"x": np.arange(2), "names": np.array(["a", "b"])})
-    {'x': tensor([0, 1]), 'names': array(['a', 'b'], dtype='<U1')}
+    Examples:
+        >>> tt.from_numpy({"x": np.arange(2), "names": np.array(["a", "b"])})
+        {'x': tensor([0, 1]), 'names': array(['a', 'b'], dtype='<U1')}
     """
     return convert(tree, np.ndarray, lambda x: as_tensor(x) if is_numeric(x) else x)
 

@@ -17,12 +17,13 @@ from .leaves import is_column
 def describe(tree: Any) -> str:
     """An indented outline of `tree`: each array's dtype, shape, device and bytes, and a total.
 
-    >>> print(tt.describe({"obs": {"rgb": torch.zeros(4, 3, 8, 8)}, "name": list("abcd")}))
-    dict
-      ['name']   list of 4
-      ['obs']    dict
-        ['rgb']  float32[4, 3, 8, 8]  cpu  3.0 KiB
-    total: 1 array, 3.0 KiB
+    Examples:
+        >>> print(tt.describe({"obs": {"rgb": torch.zeros(4, 3, 8, 8)}, "name": list("abcd")}))
+        dict
+          ['name']   list of 4
+          ['obs']    dict
+            ['rgb']  float32[4, 3, 8, 8]  cpu  3.0 KiB
+        total: 1 array, 3.0 KiB
     """
     leaves, treedef = flatten(tree, is_column)
     remaining = iter(leaves)

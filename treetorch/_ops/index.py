@@ -28,9 +28,10 @@ def index(tree: T, idx: Any) -> T:
 
     Columns follow the first part of a tuple index. Integers and slices give views, as in torch.
 
-    >>> data = {"x": torch.tensor([10, 20, 30]), "name": ["a", "b", "c"]}
-    >>> tt.index(data, data["x"] > 10)
-    {'x': tensor([20, 30]), 'name': ['b', 'c']}
+    Examples:
+        >>> data = {"x": torch.tensor([10, 20, 30]), "name": ["a", "b", "c"]}
+        >>> tt.index(data, data["x"] > 10)
+        {'x': tensor([20, 30]), 'name': ['b', 'c']}
     """
     selection = Selection(idx)
     rows = as_rows(tree, view=selection.view)
@@ -41,8 +42,9 @@ def index(tree: T, idx: Any) -> T:
 def split(tree: T, sizes: int | Sequence[int], dim: int = 0) -> list[T]:
     """Consecutive views of `tree`, as in `torch.split`: all of one size, or of the listed sizes.
 
-    >>> tt.split({"x": torch.arange(3), "name": ["a", "b", "c"]}, [1, 2])
-    [{'x': tensor([0]), 'name': ['a']}, {'x': tensor([1, 2]), 'name': ['b', 'c']}]
+    Examples:
+        >>> tt.split({"x": torch.arange(3), "name": ["a", "b", "c"]}, [1, 2])
+        [{'x': tensor([0]), 'name': ['a']}, {'x': tensor([1, 2]), 'name': ['b', 'c']}]
     """
     rows = as_rows(tree, integer("split", "dim", dim))
     if isinstance(sizes, Sequence):

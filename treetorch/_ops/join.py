@@ -53,9 +53,10 @@ def cat(
             padded on the right where they differ.
         scalars: With `"stack"`, each 0-d array and number becomes a vector, one entry an input.
 
-    >>> outputs = [{"y": torch.ones(2), "loss": 0.5}, {"y": torch.zeros(1), "loss": 1.5}]
-    >>> tt.cat(outputs, scalars="stack")
-    {'y': tensor([1., 1., 0.]), 'loss': tensor([0.5000, 1.5000], dtype=torch.float64)}
+    Examples:
+        >>> outputs = [{"y": torch.ones(2), "loss": 0.5}, {"y": torch.zeros(1), "loss": 1.5}]
+        >>> tt.cat(outputs, scalars="stack")
+        {'y': tensor([1., 1., 0.]), 'loss': tensor([0.5000, 1.5000], dtype=torch.float64)}
     """
     dim = integer("cat", "dim", dim)
     choice("cat", "scalars", scalars, (None, "stack"))
@@ -70,8 +71,9 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: Pad = None) -> T:
 
     This is for parameters, ensembles and time steps. Samples go to `collate`.
 
-    >>> tt.stack([{"w": torch.zeros(2), "act": "relu"}] * 3)["w"].shape
-    torch.Size([3, 2])
+    Examples:
+        >>> tt.stack([{"w": torch.zeros(2), "act": "relu"}] * 3)["w"].shape
+        torch.Size([3, 2])
     """
     dim = integer("stack", "dim", dim)
     columns, treedef = flatten_many(inputs("stack", trees), _are_copied_columns, RESHAPE)

@@ -72,7 +72,11 @@ def one_constant(values: Sequence[Any], hint: str = "") -> Any:
 
 
 def no_array() -> Fault:
-    return Fault("no array", "the tree holds no tensor or NumPy array, so it has no rows.")
+    return Fault(
+        "no array",
+        "the tree holds no tensor or NumPy array, so it has no rows. "
+        "tt.collate makes tensors of numbers, and columns of the rest.",
+    )
 
 
 def wrong_column_length(length: int, rows: int, where: str = "") -> Fault:

@@ -45,13 +45,14 @@ class BatchLoader(Generic[T]):
             and `"drop"` leaves out its last few, so that all ranks take as many steps. `"exact"`
             yields each row exactly once.
 
-    >>> loader = tt.BatchLoader(torch.arange(6), 2)
-    >>> next(iter(loader))
-    tensor([0, 1])
-    >>> resumed = tt.BatchLoader(torch.arange(6), 2)
-    >>> resumed.load_state_dict(loader.state_dict())
-    >>> list(resumed)
-    [tensor([2, 3]), tensor([4, 5])]
+    Examples:
+        >>> loader = tt.BatchLoader(torch.arange(6), 2)
+        >>> next(iter(loader))
+        tensor([0, 1])
+        >>> resumed = tt.BatchLoader(torch.arange(6), 2)
+        >>> resumed.load_state_dict(loader.state_dict())
+        >>> list(resumed)
+        [tensor([2, 3]), tensor([4, 5])]
     """
 
     @reports_paths

@@ -32,9 +32,10 @@ def to(tree: T, /, *args: Any, floating_only: bool = False, **kwargs: Any) -> T:
         floating_only: Apply the dtype to floating tensors alone, so that ids and masks survive
             mixed precision. The device applies to all.
 
-    >>> batch = {"x": torch.zeros(2), "ids": torch.arange(2), "name": "a"}
-    >>> tt.to(batch, "cpu", torch.bfloat16, floating_only=True)
-    {'x': tensor([0., 0.], dtype=torch.bfloat16), 'ids': tensor([0, 1]), 'name': 'a'}
+    Examples:
+        >>> batch = {"x": torch.zeros(2), "ids": torch.arange(2), "name": "a"}
+        >>> tt.to(batch, "cpu", torch.bfloat16, floating_only=True)
+        {'x': tensor([0., 0.], dtype=torch.bfloat16), 'ids': tensor([0, 1]), 'name': 'a'}
     """
     return _Mover(tree, Target(args, kwargs, floating_only)).run(in_place=False)  # type: ignore[no-any-return]
 
@@ -45,9 +46,10 @@ def to_(tree: T, /, *args: Any, floating_only: bool = False, **kwargs: Any) -> T
 
     Cycles through mutable nodes are fine. If it fails, the tree is left as it was.
 
-    >>> state = {"hidden": [torch.zeros(1)]}
-    >>> tt.to_(state, torch.float64) is state, state["hidden"][0].dtype
-    (True, torch.float64)
+    Examples:
+        >>> state = {"hidden": [torch.zeros(1)]}
+        >>> tt.to_(state, torch.float64) is state, state["hidden"][0].dtype
+        (True, torch.float64)
     """
     return _Mover(tree, Target(args, kwargs, floating_only)).run(in_place=True)  # type: ignore[no-any-return]
 

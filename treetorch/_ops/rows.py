@@ -105,7 +105,8 @@ def as_rows(tree: Any, dim: int = 0, view: str | None = None, *, needs_array: bo
 def num_rows(tree: Any, dim: int = 0) -> int:
     """The number of rows, which all arrays and columns of `tree` must share.
 
-    >>> tt.num_rows({"x": torch.zeros(3, 5), "names": ["a", "b", "c"], "split": "train"})
-    3
+    Examples:
+        >>> tt.num_rows({"x": torch.zeros(3, 5), "names": ["a", "b", "c"], "split": "train"})
+        3
     """
     return as_rows(tree, integer("num_rows", "dim", dim)).count

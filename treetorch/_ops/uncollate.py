@@ -25,9 +25,10 @@ def uncollate(
         lengths: What `collate(..., return_lengths=True)` gave, to take the padding off.
         pad_side: The side on which the padding was put.
 
-    >>> batch, lengths = tt.collate([{"ids": [5, 6]}, {"ids": [7]}], pad=0, return_lengths=True)
-    >>> tt.uncollate(batch, lengths=lengths)
-    [{'ids': tensor([5, 6])}, {'ids': tensor([7])}]
+    Examples:
+        >>> batch, lengths = tt.collate([{"ids": [5, 6]}, {"ids": [7]}], pad=0, return_lengths=True)
+        >>> tt.uncollate(batch, lengths=lengths)
+        [{'ids': tensor([5, 6])}, {'ids': tensor([7])}]
     """
     choice("uncollate", "pad_side", pad_side, ("right", "left"))
     if lengths is None:

@@ -20,9 +20,10 @@ def random_batch_input(
     Every batch is full. Each epoch holds each row once, in a fresh order, and a batch that spans
     two epochs holds no row twice. `epoch_ended` is true on the batch that completes an epoch.
 
-    >>> batches = tt.data.random_batch_input(torch.arange(5), 2)
-    >>> [next(batches)[1] for _ in range(5)]
-    [False, False, True, False, True]
+    Examples:
+        >>> batches = tt.data.random_batch_input(torch.arange(5), 2)
+        >>> [next(batches)[1] for _ in range(5)]
+        [False, False, True, False, True]
     """
     verb = "random_batch_input"
     check_generator(verb, generator)
@@ -55,8 +56,9 @@ def _endless_rows(
 def sampler_to_iterator(dataset: Any, sampler: Iterable[Any]) -> Iterator[Any]:
     """The example for each index of `sampler`, and a list of them for each list or tuple.
 
-    >>> list(tt.data.sampler_to_iterator(["a", "b", "c"], [2, (0, 1)]))
-    ['c', ['a', 'b']]
+    Examples:
+        >>> list(tt.data.sampler_to_iterator(["a", "b", "c"], [2, (0, 1)]))
+        ['c', ['a', 'b']]
     """
     if not hasattr(dataset, "__getitem__"):
         raise TypeError(f"sampler_to_iterator: cannot index {brief(dataset)}.")

@@ -29,9 +29,10 @@ def train_test_data_split(
     A `TensorDataset` or a tree gives two of its own class, and any other map-style dataset two
     `Subset`s. A list is a dataset of samples, unless it holds only arrays, as `[x, y]` does.
 
-    >>> train, test = tt.data.train_test_data_split({"x": torch.arange(100)}, 0.29)
-    >>> len(train["x"]), len(test["x"])
-    (29, 71)
+    Examples:
+        >>> train, test = tt.data.train_test_data_split({"x": torch.arange(100)}, 0.29)
+        >>> len(train["x"]), len(test["x"])
+        (29, 71)
     """
     verb = "train_test_data_split"
     fraction = _exact(verb, train_fraction)
@@ -51,9 +52,11 @@ def _take(dataset: Any, positions: torch.Tensor) -> Any:
 def concatenate_data(datasets: Iterable[T]) -> T:
     """One dataset of the first's class, from `TensorDataset`s or trees with the same columns.
 
-    >>> from torch.utils.data import TensorDataset
-    >>> tt.data.concatenate_data([TensorDataset(torch.ones(1)), TensorDataset(torch.zeros(2))])[:]
-    (tensor([1., 0., 0.]),)
+    Examples:
+        >>> from torch.utils.data import TensorDataset
+        >>> parts = [TensorDataset(torch.ones(1)), TensorDataset(torch.zeros(2))]
+        >>> tt.data.concatenate_data(parts)[:]
+        (tensor([1., 0., 0.]),)
     """
     parts = inputs("concatenate_data", datasets)
     if all(isinstance(part, TensorDataset) for part in parts):
@@ -71,8 +74,9 @@ def concatenate_data(datasets: Iterable[T]) -> T:
 def split_list(list_: Sequence[T], splits: Iterable[float]) -> list[Sequence[T]]:
     """Consecutive parts of `list_` by ratio. The largest remainders get the items left over.
 
-    >>> tt.data.split_list([1, 2, 3, 4, 5], (0.6, 0.2, 0.2))
-    [[1, 2, 3], [4], [5]]
+    Examples:
+        >>> tt.data.split_list([1, 2, 3, 4, 5], (0.6, 0.2, 0.2))
+        [[1, 2, 3], [4], [5]]
     """
     ratios = [_exact("split_list", ratio) for ratio in splits]
     total = sum(ratios)

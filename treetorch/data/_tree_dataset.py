@@ -22,9 +22,10 @@ class TreeDataset(Dataset[T]):
 
     It works with any `collate_fn`. With `tt.collate`, the batch is never split into samples.
 
-    >>> dataset = tt.data.TreeDataset({"x": torch.arange(3), "name": ["a", "b", "c"]})
-    >>> next(iter(torch.utils.data.DataLoader(dataset, batch_size=2, collate_fn=tt.collate)))
-    {'x': tensor([0, 1]), 'name': Column(['a', 'b'])}
+    Examples:
+        >>> dataset = tt.data.TreeDataset({"x": torch.arange(3), "name": ["a", "b", "c"]})
+        >>> next(iter(torch.utils.data.DataLoader(dataset, batch_size=2, collate_fn=tt.collate)))
+        {'x': tensor([0, 1]), 'name': Column(['a', 'b'])}
     """
 
     @reports_paths

@@ -20,7 +20,8 @@ def assert_close(actual: Any, expected: Any, **options: Any) -> None:
     Arrays and numbers go to `torch.testing.assert_close`, with `options` such as `rtol` and
     `atol`. The structures and all other leaves must be equal.
 
-    >>> tt.tree.assert_close({"x": torch.ones(1), "n": "a"}, {"n": "a", "x": torch.ones(1) + 1e-7})
+    Examples:
+        >>> tt.tree.assert_close([torch.ones(1), "a"], [torch.ones(1) + 1e-7, "a"])
     """
     try:
         pairs, treedef = flatten_many([actual, expected])

@@ -19,8 +19,9 @@ _MISSING: Any = object()
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
     """The leaves of `tree` and its structure. Dict entries come sorted by key.
 
-    >>> tt.tree.flatten({"b": (1, None), "a": 2})
-    ([2, 1], TreeDef(dict('a': *, 'b': tuple(*, None))))
+    Examples:
+        >>> tt.tree.flatten({"b": (1, None), "a": 2})
+        ([2, 1], TreeDef(dict('a': *, 'b': tuple(*, None))))
     """
     return engine.flatten(tree, is_leaf)
 
@@ -55,8 +56,9 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) ->
 
     Where `tree` has a leaf, the later trees may have a subtree or None.
 
-    >>> tt.tree.map(lambda p, g: p - g, {"w": 3, "b": 2}, {"b": 1, "w": 1})
-    {'w': 2, 'b': 1}
+    Examples:
+        >>> tt.tree.map(lambda p, g: p - g, {"w": 3, "b": 2}, {"b": 1, "w": 1})
+        {'w': 2, 'b': 1}
     """
     flat = flatten_natively(tree) if is_leaf is None else None
     if flat is not None:
@@ -77,9 +79,10 @@ def flatten_with_path(
 ) -> tuple[list[tuple[tuple[Any, ...], Any]], TreeDef]:
     """`flatten`, with `(path, leaf)` pairs. A path is a tuple of keys that prints as it is typed.
 
-    >>> [(path, leaf)], _ = tt.tree.flatten_with_path({"layers": [7]})
-    >>> path, str(path)
-    (('layers', 0), "['layers'][0]")
+    Examples:
+        >>> [(path, leaf)], _ = tt.tree.flatten_with_path({"layers": [7]})
+        >>> path, str(path)
+        (('layers', 0), "['layers'][0]")
     """
     values, treedef = engine.flatten(tree, is_leaf)
     return list(zip(treedefs.leaf_paths(treedef), values, strict=True)), treedef
@@ -116,8 +119,9 @@ def transpose(
 ) -> Any:
     """Turn a tree of trees inside out. With `inner_treedef=None`, the first subtree gives it.
 
-    >>> tt.tree.transpose(tt.tree.structure([0, 0]), None, [{"a": 1}, {"a": 2}])
-    {'a': [1, 2]}
+    Examples:
+        >>> tt.tree.transpose(tt.tree.structure([0, 0]), None, [{"a": 1}, {"a": 2}])
+        {'a': [1, 2]}
     """
     subtrees = engine.flatten_up_to(outer_treedef, pytree_to_transpose)
     if inner_treedef is None and not subtrees:
@@ -132,8 +136,9 @@ def transpose(
 def broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
     """A tree like `full_tree`, with each leaf of `prefix_tree` spread over the subtree below it.
 
-    >>> tt.tree.broadcast((1, 2), ({"a": 0, "b": 0}, 0))
-    ({'a': 1, 'b': 1}, 2)
+    Examples:
+        >>> tt.tree.broadcast((1, 2), ({"a": 0, "b": 0}, 0))
+        ({'a': 1, 'b': 1}, 2)
     """
     treedef = engine.flatten(full_tree, is_leaf)[1]
     return treedefs.unflatten(treedef, engine.spread_prefix(prefix_tree, treedef, is_leaf))

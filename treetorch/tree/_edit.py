@@ -18,8 +18,9 @@ def partition(tree: T, filter_spec: Any, *, is_leaf: IsLeaf = None) -> tuple[T, 
         filter_spec: A function of a leaf, a bool, or a prefix of `tree` with those as leaves.
         is_leaf: Nodes to take as leaves.
 
-    >>> tt.tree.partition({"w": torch.ones(1), "act": "relu"}, torch.is_tensor)
-    ({'w': tensor([1.]), 'act': None}, {'w': None, 'act': 'relu'})
+    Examples:
+        >>> tt.tree.partition({"w": torch.ones(1), "act": "relu"}, torch.is_tensor)
+        ({'w': tensor([1.]), 'act': None}, {'w': None, 'act': 'relu'})
     """
     leaves, treedef = flatten(tree, is_leaf)
     filters = each_leaf(treedef, _check_filter, spread_prefix(filter_spec, treedef))
@@ -41,8 +42,9 @@ def _check_filter(test: Any) -> Any:
 def combine(*trees: T, is_leaf: IsLeaf = None) -> T:
     """Undo `partition`: each place gets the first value that is not None.
 
-    >>> tt.tree.combine({"w": 1, "act": None}, {"w": None, "act": "relu"})
-    {'w': 1, 'act': 'relu'}
+    Examples:
+        >>> tt.tree.combine({"w": 1, "act": None}, {"w": None, "act": "relu"})
+        {'w': 1, 'act': 'relu'}
     """
     if not trees:
         raise ValueError("combine: pass at least one tree.")
@@ -70,8 +72,9 @@ def at(tree: T, path: Any, value: Any) -> T:
 
     `path` is a tuple of keys, one key, or a string: dotted, or as error messages spell it.
 
-    >>> tt.tree.at({"layers": [{"w": 1}, {"w": 2}]}, "layers.1.w", 5)
-    {'layers': [{'w': 1}, {'w': 5}]}
+    Examples:
+        >>> tt.tree.at({"layers": [{"w": 1}, {"w": 2}]}, "layers.1.w", 5)
+        {'layers': [{'w': 1}, {'w': 5}]}
     """
     leaves, treedef = flatten(tree)
     name = tuple(path) if isinstance(path, list) else path

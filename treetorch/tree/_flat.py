@@ -22,9 +22,10 @@ def ravel(tree: T) -> tuple[Tensor, Callable[[Tensor], T]]:
     The vector has their common dtype, and `unravel` restores each one's own. Other leaves are
     carried past. Gradients flow both ways.
 
-    >>> vector, unravel = tt.tree.ravel({"w": torch.ones(1, 2), "b": torch.zeros(1)})
-    >>> vector, unravel(vector + 1)
-    (tensor([0., 1., 1.]), {'w': tensor([[2., 2.]]), 'b': tensor([1.])})
+    Examples:
+        >>> vector, unravel = tt.tree.ravel({"w": torch.ones(1, 2), "b": torch.zeros(1)})
+        >>> vector, unravel(vector + 1)
+        (tensor([0., 1., 1.]), {'w': tensor([[2., 2.]]), 'b': tensor([1.])})
     """
     leaves, treedef = flatten(tree)
     tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
@@ -58,8 +59,9 @@ def _piece(leaf: Any, dtype: torch.dtype) -> Tensor | None:
 def to_flat_dict(tree: Any) -> dict[str, Any]:
     """The leaves by dotted name, for safetensors and loggers. A name clash is an error.
 
-    >>> tt.tree.to_flat_dict({"train": {"loss": 0.5}, "lr": [0.1]})
-    {'lr.0': 0.1, 'train.loss': 0.5}
+    Examples:
+        >>> tt.tree.to_flat_dict({"train": {"loss": 0.5}, "lr": [0.1]})
+        {'lr.0': 0.1, 'train.loss': 0.5}
     """
     leaves, treedef = flatten(tree)
     return dict(zip(_names(treedef), leaves, strict=True))
@@ -72,19 +74,24 @@ def from_flat_dict(flat: Mapping[str, Any], like: T) -> T:
     Every array of `like` must be in `flat`, with the same shape. Other leaves that are missing
     come from `like`. A name that `like` lacks is an error.
 
-    >>> tt.tree.from_flat_dict({"a.0": 5}, like={"a": [0, "kept"]})
-    {'a': [5, 'kept']}
+    Examples:
+        >>> tt.tree.from_flat_dict({"a.0": 5}, like={"a": [0, "kept"]})
+        {'a': [5, 'kept']}
     """
     leaves, treedef = flatten(like)
     names = _names(treedef)
     if unknown := flat.keys() - set(names):
-        raise Fault("unknown names", f"like has no leaf for {sorted(unknown, key=str)}.")
+        raise Fault(
+            "unknown names", f"like has no leaf for {sorted(unknown, key=str)}. Remove them."
+        )
 
     def pick(name: str, model: Any) -> Any:
         if not isinstance(model, ARRAY_TYPES):
             return flat.get(name, model)
         if name not in flat:
-            raise Fault("a missing array", f"the dict has no {name!r}.")
+            raise Fault(
+                "a missing array", f"the dict has no {name!r}. Add it, or put None in like."
+            )
         if getattr(flat[name], "shape", None) != model.shape:
             raise Fault("another shape", f"{brief(flat[name])} against {brief(model)} in like.")
         return flat[name]

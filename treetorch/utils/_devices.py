@@ -22,8 +22,9 @@ def get_gpu_name_if_available(gpu_index: int | None = None) -> str:
 def get_device_name(device: torch.device | str) -> str:
     """The name of `device`, with its index if it has one.
 
-    >>> tt.utils.get_device_name(torch.device("cuda", 0))
-    'cuda:0'
+    Examples:
+        >>> tt.utils.get_device_name(torch.device("cuda", 0))
+        'cuda:0'
     """
     try:
         return str(torch.device(device))

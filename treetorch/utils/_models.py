@@ -8,8 +8,9 @@ from .._engine.errors import brief
 def get_total_parameters(model: nn.Module) -> int:
     """The number of trainable parameters. Tied ones count once.
 
-    >>> tt.utils.get_total_parameters(torch.nn.Linear(3, 2))
-    8
+    Examples:
+        >>> tt.utils.get_total_parameters(torch.nn.Linear(3, 2))
+        8
     """
     _check_module("get_total_parameters", model)
     return sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)

@@ -23,8 +23,9 @@ def get_tensors(object_: Any) -> list[Tensor]:
     that raises is skipped, and so are those of an object made by a property of its own class.
     Iterators are not consumed.
 
-    >>> len(tt.utils.get_tensors({"model": torch.nn.Linear(2, 2), "x": torch.ones(2)}))
-    3
+    Examples:
+        >>> len(tt.utils.get_tensors({"model": torch.nn.Linear(2, 2), "x": torch.ones(2)}))
+        3
     """
     tensors = []
     seen: dict[int, Any] = {}  # holds the objects, so that their ids are not reused

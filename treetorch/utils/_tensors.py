@@ -19,8 +19,9 @@ def lengths_to_mask(*lengths: Any, **kwargs: Any) -> Tensor:
         lengths: For each of k dimensions, a list or tensor of B lengths, or one number for all.
         kwargs: `device`, which by default is that of the lengths.
 
-    >>> tt.utils.lengths_to_mask([1, 2])
-    tensor([[ True, False], [ True,  True]])
+    Examples:
+        >>> tt.utils.lengths_to_mask([1, 2])
+        tensor([[ True, False], [ True,  True]])
     """
     device = kwargs.pop("device", None)
     if kwargs.pop("dtype", torch.bool) != torch.bool or kwargs or not lengths:
@@ -53,8 +54,9 @@ def torch_equals_ignore_index(
 ) -> bool:
     """Equality, leaving out the positions where `tensor` holds `ignore_index`.
 
-    >>> tt.utils.torch_equals_ignore_index(torch.tensor([1, -100]), torch.tensor([1, 2]), -100)
-    True
+    Examples:
+        >>> tt.utils.torch_equals_ignore_index(torch.tensor([1, -100]), torch.tensor([1, 2]), -100)
+        True
     """
     if not (isinstance(tensor, Tensor) and isinstance(tensor_other, Tensor)):
         raise TypeError("torch_equals_ignore_index: expected two tensors.")
@@ -73,8 +75,9 @@ def to_tensor(v: Any, dtype: torch.dtype, device: torch.device | str | None = No
     A tensor or NumPy array must have `dtype` already, and is not copied needlessly. Python numbers
     and iterables are converted.
 
-    >>> tt.utils.to_tensor(range(3), torch.float32)
-    tensor([0., 1., 2.])
+    Examples:
+        >>> tt.utils.to_tensor(range(3), torch.float32)
+        tensor([0., 1., 2.])
     """
     if not isinstance(dtype, torch.dtype):
         raise TypeError(f"to_tensor: dtype must be a torch.dtype, got {dtype!r}.")

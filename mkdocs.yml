@@ -1,0 +1,39 @@
+site_name: treetorch
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+nav:
+  - Tour: index.md
+  - Rules and limits: rules.md
+  - Registering types: registering.md
+  - Batching: batching.md
+  - Functional code: functional.md
+  - Several processes: distributed.md
+  - Coming from other libraries: migrating.md
+  - Performance: performance.md
+  - API reference: api.md
+  - Architecture: architecture.md
+validation:
+  anchors: warn
+markdown_extensions:
+  - tables
+  - pymdownx.superfences
+  - toc: { permalink: true }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_source: false
+            show_bases: false
+            show_root_toc_entry: false
+            merge_init_into_class: true
+            separate_signature: true
+            show_signature_annotations: true
+            show_overloads: false
+            members_order: [__all__, source]
+            docstring_section_style: list
+            docstring_options: { warn_missing_types: false }
