@@ -17,8 +17,10 @@ from .leaves import ARRAY, COLUMN, column_like
 
 Span = slice | Tensor
 
+# NumPy gathers narrow rows faster than one thread of torch, and waking more threads for a small
+# gather costs more than it saves.
 _MAX_NUMPY_ROW_BYTES = 512
-_TORCH_GRAIN_SIZE = 32768
+_MAX_NUMPY_BYTES = 1 << 21
 
 
 class Reader:
@@ -67,8 +69,8 @@ class _TensorReader(_ArrayReader):
                 view = leaf.narrow(self.dim, rows.start, rows.stop - rows.start)
                 return view.clone() if self.copy else view
             rows = torch.arange(rows.start, rows.stop, device=leaf.device)
-        if self.suits_numpy and not _runs_in_parallel(len(rows) * self.row_bytes // leaf.itemsize):
-            # A fifth faster than one thread of torch. The rows are in range, so nothing is clipped.
+        if self.suits_numpy and len(rows) * self.row_bytes <= _MAX_NUMPY_BYTES:
+            # The rows are in range, so nothing is clipped.
             return torch.from_numpy(leaf.numpy().take(rows.numpy(), self.dim, mode="clip"))
         if not leaf.is_cpu:
             rows = rows.to(leaf.device)
@@ -79,10 +81,6 @@ class _TensorReader(_ArrayReader):
             return super().cut(chunk, sizes)
         # Views share a version counter: writing into one would break the backward of another.
         return chunk.unsafe_split_with_sizes(sizes)  # type: ignore[no-any-return]
-
-
-def _runs_in_parallel(elements: int) -> bool:
-    return elements > _TORCH_GRAIN_SIZE and torch.get_num_threads() > 1
 
 
 class _NumpyReader(_ArrayReader):
