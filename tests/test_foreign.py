@@ -22,7 +22,7 @@ def test_a_packed_sequence_moves_as_its_own_method_would():
 
 def new_tensordict():
     entries = {"x": torch.rand(4, 3, 2), "inner": TensorDict({"y": torch.rand(4, 3, 5)}, [4, 3, 5])}
-    return TensorDict(entries, [4, 3], device="cpu", names=["row", "step"])
+    return TensorDict(entries, [4, 3], device="cpu").refine_names("row", "step")
 
 
 @pytest.mark.parametrize(

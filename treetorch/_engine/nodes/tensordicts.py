@@ -64,8 +64,10 @@ class TensorDictNode(Node):
             {key: entries[key] for key in metadata.order or ()},
             batch_size=batch_size,
             device=devices.pop() if layout.has_device and len(devices) == 1 else None,
-            names=_names(layout, len(batch_size)),
         )
+        # The constructor of tensordict 0.14 refuses names if an entry has more batch dimensions.
+        if names := _names(layout, len(batch_size)):
+            obj.names = names
         return obj
 
 
