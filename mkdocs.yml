@@ -3,6 +3,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy]
+extra_css: [wide.css]
 nav:
   - Tour: index.md
   - Rules and limits: rules.md

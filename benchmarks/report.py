@@ -28,7 +28,7 @@ class Result:
 def duration(seconds):
     for unit, scale in (("s", 1), ("ms", 1e-3), ("µs", 1e-6)):
         if seconds >= scale or unit == "µs":
-            return f"{seconds / scale:.3g} {unit}".replace("1e+03", "1000")
+            return f"{seconds / scale:.3g}\N{NO-BREAK SPACE}{unit}".replace("1e+03", "1000")
 
 
 def table(header, rows):

@@ -106,6 +106,31 @@ def test_each_batch_has_its_own_backward(options):
     assert_equal(table.grad, torch.full((6,), 2.0))
 
 
+def test_the_data_can_still_grow_after_an_epoch():
+    data = torch.zeros(4096)
+    list(tt.iter_batches(data, 256, shuffle=True))
+    assert data.resize_(10_000).shape == (10_000,)
+
+
+def test_lazily_conjugated_and_negated_tensors_keep_their_values():
+    conjugate = torch.full((4096,), 2j).conj()
+    negated = conjugate.imag.as_strided((4096,), (1,))
+    order = torch.randperm(4096, generator=seeded())
+    [batch] = tt.iter_batches([conjugate, negated], 4096, shuffle=True, generator=seeded())
+    assert_equal(batch, [conjugate[order], negated[order]])
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bool, torch.uint8, torch.int64, torch.half, torch.bfloat16, torch.complex64]
+)
+@pytest.mark.parametrize("dim", [0, 1])
+def test_large_gathers_equal_plain_indexing(dtype, dim):
+    data = torch.randint(3, (200_000, 3)).to(dtype).movedim(0, dim).contiguous()
+    order = torch.randperm(200_000, generator=seeded())
+    batches = tt.iter_batches(data, 5000, shuffle=True, generator=seeded(), dim=dim)
+    assert_equal(list(batches), [data.index_select(dim, rows) for rows in order.split(5000)])
+
+
 def test_views():
     data = {"x": torch.zeros(4), "n": np.zeros(4)}
     for batch in tt.iter_batches(data, 3, copy=False):

@@ -64,6 +64,16 @@ def test_a_subtree_that_appears_twice_stays_shared():
     assert first is second and first is not inner
 
 
+def test_tensors_that_a_flatten_function_makes_are_not_mistaken_for_each_other():
+    class Number:
+        def __init__(self, value):
+            self.value = value
+
+    tt.register(Number, lambda x: ([torch.tensor(x.value)], None), lambda _, c: Number(int(c[0])))
+    moved = tt.to([Number(n) for n in range(20)], torch.float64)
+    assert [number.value for number in moved] == list(range(20))
+
+
 def test_gradients_flow():
     x = torch.ones(2, requires_grad=True)
     tt.to({"x": x}, torch.float64)["x"].sum().backward()

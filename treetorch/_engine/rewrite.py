@@ -96,6 +96,7 @@ class Rewriter:
             self._remember(obj, obj)
         children, old = node.flatten(obj)
         values = list(children)
+        self._sources.append(tuple(children))  # a node may have made them just now
         self._visit_entries(values, enumerate(children), lambda i: old.path_keys(len(values))[i])
         metadata = self._visit_keys(old)
         if self._in_place and metadata is old and _identical(values, children):
@@ -125,7 +126,6 @@ class Rewriter:
                     if address in results:
                         store[key] = results[address]
                         continue
-                    self._sources.append(child)
                     try:
                         store[key] = results[address] = change(child)
                     except ARRAY_ERRORS as error:

@@ -26,11 +26,14 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
 
 
 def has_numpy_view(tensor: torch.Tensor) -> bool:
-    try:
-        tensor.numpy()
-    except (RuntimeError, TypeError):  # its dtype, device, graph or transform
+    """Whether `np.from_dlpack` takes it. Unlike `numpy()`, that leaves the tensor resizable."""
+    if not (tensor.is_cpu and is_ordinary(tensor)) or tensor.is_neg():
         return False
-    return type(tensor) is torch.Tensor and not tensor.requires_grad
+    try:
+        np.from_dlpack(tensor)
+    except (BufferError, RuntimeError, TypeError, ValueError):  # its dtype, or a transform
+        return False
+    return True
 
 
 def as_tensor(array: Array) -> torch.Tensor:

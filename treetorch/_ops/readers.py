@@ -18,9 +18,9 @@ from .leaves import ARRAY, COLUMN, column_like
 Span = slice | Tensor
 
 # NumPy gathers narrow rows faster than one thread of torch, and waking more threads for a small
-# gather costs more than it saves.
+# gather costs more than it saves. For the very smallest, going to NumPy and back does too.
 _MAX_NUMPY_ROW_BYTES = 512
-_MAX_NUMPY_BYTES = 1 << 21
+_NUMPY_GATHER_BYTES = range(1 << 12, 1 << 21)
 
 
 class Reader:
@@ -69,9 +69,9 @@ class _TensorReader(_ArrayReader):
                 view = leaf.narrow(self.dim, rows.start, rows.stop - rows.start)
                 return view.clone() if self.copy else view
             rows = torch.arange(rows.start, rows.stop, device=leaf.device)
-        if self.suits_numpy and len(rows) * self.row_bytes <= _MAX_NUMPY_BYTES:
+        if self.suits_numpy and len(rows) * self.row_bytes in _NUMPY_GATHER_BYTES:
             # The rows are in range, so nothing is clipped.
-            return torch.from_numpy(leaf.numpy().take(rows.numpy(), self.dim, mode="clip"))
+            return torch.from_numpy(np.from_dlpack(leaf).take(rows.numpy(), self.dim, mode="clip"))
         if not leaf.is_cpu:
             rows = rows.to(leaf.device)
         return leaf.index_select(self.dim, rows) if self.selects else leaf[along(self.dim, rows)]
