@@ -11,6 +11,13 @@ from .._engine.errors import Fault
 
 Array = torch.Tensor | np.ndarray[Any, Any]
 
+# Given ml_dtypes, NumPy can also view bfloat16 and float8, but torch cannot take those back.
+_NUMPY_DTYPES = frozenset(
+    {torch.bool, torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128}
+    | {torch.int8, torch.int16, torch.int32, torch.int64}
+    | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
+)
+
 
 def is_numeric(array: Any) -> bool:
     return isinstance(array, torch.Tensor) or array.dtype.kind in "biufc"
@@ -26,12 +33,14 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
 
 
 def has_numpy_view(tensor: torch.Tensor) -> bool:
-    """Whether `np.from_dlpack` takes it. Unlike `numpy()`, that leaves the tensor resizable."""
+    """Whether it can go to NumPy and back without a copy."""
+    if tensor.dtype not in _NUMPY_DTYPES:
+        return False
     if not (tensor.is_cpu and is_ordinary(tensor)) or tensor.is_neg():
         return False
     try:
-        np.from_dlpack(tensor)
-    except (BufferError, RuntimeError, TypeError, ValueError):  # its dtype, or a transform
+        np.from_dlpack(tensor)  # unlike `numpy()`, this leaves the tensor resizable
+    except (BufferError, RuntimeError, TypeError, ValueError):  # conjugated, or in a transform
         return False
     return True
 

@@ -1,0 +1,38 @@
+"""The paths that go through NumPy for speed, on dtypes that NumPy has and on those it lacks."""
+
+import ml_dtypes  # noqa: F401  (JAX imports it, and then NumPy 2.5 accepts more dtypes than torch)
+import pytest
+import torch
+from helpers import assert_equal, seeded
+
+import treetorch as tt
+
+NAMES = [
+    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *("float16", "float32", "float64", "complex64", "complex128"),
+    *("bfloat16", "float8_e4m3fn", "float8_e5m2", "complex32"),
+]
+
+pytestmark = [
+    pytest.mark.parametrize("dtype", [getattr(torch, name) for name in NAMES], ids=NAMES),
+    pytest.mark.filterwarnings("ignore:ComplexHalf support is experimental"),
+]
+
+
+def assert_same_bytes(actual, expected):
+    assert actual.dtype == expected.dtype
+    assert_equal(actual.view(torch.uint8), expected.view(torch.uint8))
+
+
+def test_shuffled_epoch(dtype):
+    values = torch.randint(5, (5000, 4), generator=seeded())
+    order = torch.randperm(5000, generator=seeded())
+    batches = tt.iter_batches(values.to(dtype), 100, shuffle=True, generator=seeded())
+    for batch, rows in zip(batches, order.split(100), strict=True):
+        assert_same_bytes(batch, values[rows].to(dtype))
+
+
+def test_padding(dtype):
+    samples = [torch.tensor(values).to(dtype) for values in ([2], [3, 4, 2], [4, 3])]
+    expected = torch.tensor([[2, 0, 0], [3, 4, 2], [4, 3, 0]]).to(dtype)
+    assert_same_bytes(tt.collate(samples, pad=0), expected)
