@@ -3,7 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import ranks
 import torch
-from helpers import run_python, tree_error
+import torch.distributed as dist
+from helpers import needs_cuda, run_python, tree_error
 
 import treetorch as tt
 
@@ -16,6 +17,18 @@ def test_real_processes(size, tmp_path):
     with ThreadPoolExecutor(size) as pool:
         for words in pool.map(run, range(size)):
             assert all(check.__name__ in words for check in ranks.CHECKS)
+
+
+@needs_cuda
+def test_nccl(tmp_path):
+    output = tt.to(ranks.output_of(torch.arange(3)), "cuda")
+    totals = {"on_gpu": torch.ones(2, device="cuda"), "on_cpu": torch.tensor(3), "seen": 4}
+    dist.init_process_group("nccl", f"file://{tmp_path / 'store'}", world_size=1, rank=0)
+    try:
+        tt.tree.assert_close(tt.distributed.all_gather(output), output)
+        tt.tree.assert_close(tt.distributed.all_reduce(totals), totals)
+    finally:
+        dist.destroy_process_group()
 
 
 def test_without_a_group_both_return_the_values_of_their_input():

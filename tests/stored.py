@@ -1,0 +1,78 @@
+"""What users pickle. `python tests/stored.py FILE` writes the fixture of a new version."""
+
+import collections
+import functools
+import pickle
+import sys
+
+import numpy as np
+import optree
+import torch
+from corpus import KINDS, Pair, Registered
+from tensordict import NonTensorStack, TensorDict
+from torch.utils import _pytree
+
+import treetorch as tt
+
+A = torch.arange(12.0).view(6, 2)
+B = torch.arange(6)
+# Pickle cannot name the class of a mapping proxy.
+PICKLABLE = [kind for kind in KINDS if kind.name != "proxy"]
+MODULES = (tt, tt.tree, tt.func, tt.data, tt.distributed, tt.utils, tt.compat)
+
+
+def rows():
+    return {"x": A, "n": B.numpy(), "name": list("abcdef"), "size": (1, 2), "none": None}
+
+
+def named_rows():
+    return TensorDict({"x": B[:2], "name": NonTensorStack("a", "b")}, [2])
+
+
+def registered():
+    return Registered(A, "text")
+
+
+def loader_in_its_second_epoch():
+    loader = tt.BatchLoader(rows(), 2, shuffle=True, seed=3)
+    list(loader)
+    next(iter(loader))
+    return loader
+
+
+def error_of(call):
+    try:
+        call()
+    except tt.TreeError as error:
+        return error
+
+
+def everything():
+    return {
+        "column": tt.Column(["a", np.int8(1)]),
+        "error": error_of(lambda: tt.cat([[Pair(A, x)] for x in (A, B)])),
+        "index error": error_of(lambda: tt.index({"x": A}, 9)),
+        "path": tt.tree.flatten_with_path({"k": Pair(1, None)})[0][0][0],
+        "structures": {kind.name: tt.tree.structure(kind.make(A, B)) for kind in PICKLABLE},
+        "leaf structure": tt.tree.structure(A),
+        "column structure": tt.tree.structure(named_rows()),
+        "set structure": tt.tree.structure([{1}, collections.deque([2], 3)]),
+        "datasets": {kind.name: tt.data.TreeDataset(kind.make(A, B)) for kind in PICKLABLE},
+        "dataset": tt.data.TreeDataset(rows()),
+        "dataset of a TensorDict": tt.data.TreeDataset(named_rows()),
+        "loader": loader_in_its_second_epoch(),
+        "collate_fn": functools.partial(tt.collate, pad=0),
+        "torch structure": _pytree.tree_structure(registered()),
+        "optree structure": optree.tree_structure(registered(), namespace=tt.NAMESPACE),
+        "public": {
+            (module.__name__, name): getattr(module, name)
+            for module in MODULES
+            for name in module.__all__
+            if callable(getattr(module, name))
+        },
+    }
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1], "xb") as file:
+        pickle.dump(everything(), file, protocol=4)
