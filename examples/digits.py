@@ -69,6 +69,7 @@ def main():
     result = tt.cat(outputs)
 
     is_right = result.logits.argmax(1) == result.label
+    print("compiled build:", tt.COMPILED)
     print(tt.describe(result))
     print("mistakes:", *tt.index(result, ~is_right).name)
     print(f"test accuracy: {is_right.float().mean():.1%}")

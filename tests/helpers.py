@@ -11,6 +11,7 @@ import treetorch as tt
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 
+needs_tracing = pytest.mark.skipif(torch.__version__ < "2.13.0.dev0", reason="needs torch 2.13")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 

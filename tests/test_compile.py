@@ -2,14 +2,18 @@
 
 import collections
 import dataclasses
+import enum
 from typing import Any
 
 import pytest
 import torch
 from corpus import KINDS, Counted, Pair, Plain
+from helpers import needs_tracing
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import treetorch as tt
+
+pytestmark = needs_tracing
 
 A = torch.arange(12.0).view(6, 2)
 B = torch.arange(6.0)
@@ -87,6 +91,13 @@ def test_every_kind_traces(kind):
     kind.check(result, torch.cat([-A, A]).double(), torch.cat([-B, B]).double())
 
 
+def test_frozen_dataclasses_nest():
+    cls = dataclasses.make_dataclass("Frozen", ["a", "b"], frozen=True)
+    tree = cls(cls(A, [cls(B, None)]), {"k": cls(A, B)})
+    result = compiled(lambda x: tt.tree.map(torch.add, x, x))(tree)
+    tt.tree.assert_close(result, tt.tree.map(lambda x: x * 2, tree))
+
+
 @pytest.mark.parametrize(
     "kind", [k for k in KINDS if k.name in UNTRACEABLE[1:]], ids=lambda k: k.name
 )
@@ -134,6 +145,29 @@ def test_registering_again_reaches_compiled_code():
     assert step(cls(A, B)).name == "nn"
     tt.register(cls, static=["name"])
     assert step(cls(A, B)).name == "n"
+
+
+def test_enum_keys_come_in_the_eager_order():
+    side = enum.Enum("Side", "RIGHT LEFT")
+    leaves = compiled(lambda x: tt.tree.leaves(x))({side.LEFT: A, side.RIGHT: B})
+    torch.testing.assert_close(leaves, [B, A])
+
+
+def test_a_graph_break_inside_the_walk_is_survived():
+    def is_leaf(value):
+        torch._dynamo.graph_break()
+        return value is None
+
+    def step(tree):
+        return tt.to(tt.tree.map(lambda x: x, tree, is_leaf=is_leaf), torch.float64)
+
+    tree = mixed_tree()
+    tt.tree.assert_close(torch.compile(step, backend="eager")(tree), step(tree))
+
+
+def test_parameters_are_cast():
+    moved = compiled(lambda x: tt.to(x, torch.float64))({"w": torch.nn.Parameter(A)})
+    torch.testing.assert_close(moved, {"w": A.double()})
 
 
 def test_inductor():

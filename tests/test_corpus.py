@@ -25,9 +25,9 @@ def test_flatten_round_trips(kind):
     assert hash(treedef) == hash(other)
 
 
-def test_map_is_the_same_on_the_fast_and_plain_paths(kind):
+def test_map(kind):
     tree = kind.make(A, B)
-    for is_leaf in (None, None, torch.is_tensor):  # first sight, optree, Python
+    for is_leaf in (None, torch.is_tensor):
         kind.check(tt.tree.map(lambda x: x * 2, tree, is_leaf=is_leaf), A * 2, B * 2)
         kind.check(tt.tree.map(torch.add, tree, tree, is_leaf=is_leaf), A * 2, B * 2)
         assert [x.ndim for x in tt.tree.leaves(tree, is_leaf)] == [

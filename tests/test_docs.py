@@ -6,14 +6,19 @@ import sys
 import types
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, needs_tracing
 
 BLOCK = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[needs_tracing] * ("@torch.compile" in text))
+        for page in PAGES
+        if BLOCK.search(text := page.read_text())
+    ],
 )
 def test_examples(page, monkeypatch):
     module = types.ModuleType(f"page_{page.stem}")

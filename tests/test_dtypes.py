@@ -32,6 +32,20 @@ def test_shuffled_epoch(dtype):
         assert_same_bytes(batch, values[rows].to(dtype))
 
 
+@pytest.mark.parametrize(
+    "idx", [1, [2, 0], torch.tensor([True, False, True]), ([0, 1], [1, 1])], ids=str
+)
+def test_index_and_assign(dtype, idx):
+    if "float8" in str(dtype) and torch.__version__ < "2.13":
+        pytest.skip("an older torch may have no kernel to index float8")
+    values = torch.arange(6).view(3, 2) % 5
+    tree = {"x": values.to(dtype)}
+    assert_same_bytes(tt.index(tree, idx)["x"], values[idx].to(dtype))
+    tt.assign_(tree, idx, {"x": (4 - values[idx]).to(dtype)})
+    values[idx] = 4 - values[idx]
+    assert_same_bytes(tree["x"], values.to(dtype))
+
+
 def test_padding(dtype):
     samples = [torch.tensor(values).to(dtype) for values in ([2], [3, 4, 2], [4, 3])]
     expected = torch.tensor([[2, 0, 0], [3, 4, 2], [4, 3, 0]]).to(dtype)

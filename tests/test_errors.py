@@ -1,5 +1,6 @@
 """Bad input names its path, its input and the way out."""
 
+import dataclasses
 import pickle
 
 import numpy as np
@@ -143,3 +144,62 @@ def test_an_error_in_the_users_function_passes_unchanged():
         for _ in range(2):
             with pytest.raises(error):
                 tt.tree.map(fail, [X])
+
+
+@dataclasses.dataclass
+class Batch(tt.TensorContainerMixin):
+    x: object
+
+
+def endless():
+    cycle = [X]
+    cycle.append(cycle)
+    return cycle
+
+
+UNEVEN = {"a": X, "b": X[:3]}
+WITH_ENDLESS_ROWS = {"x": X, "rows": tt.Column([endless()] * 4)}
+
+
+@pytest.mark.filterwarnings("ignore:concat is deprecated")
+@pytest.mark.parametrize(
+    ("verb", "error", "call"),
+    [
+        ("to_", TypeError, lambda: tt.to_(X, dtpye=1)),
+        ("tensors_to", TypeError, lambda: tt.compat.tensors_to(X, dtpye=1)),
+        ("convert_data_to_device", TypeError, lambda: tt.compat.convert_data_to_device(X, list)),
+        ("concat", tt.TreeError, lambda: tt.compat.concat([X, None])),
+        ("assign_", TypeError, lambda: tt.assign_(X, 0.5, 1)),
+        ("assign_", ValueError, lambda: tt.assign_(X, slice(None, None, -1), 1)),
+        ("cat", TypeError, lambda: tt.cat([X], pad="zero")),
+        ("collate", TypeError, lambda: tt.collate([X], pad="zero")),
+        ("all_gather", TypeError, lambda: tt.distributed.all_gather(X, pad="zero")),
+        ("all_gather", tt.TreeError, lambda: tt.distributed.all_gather(WITH_ENDLESS_ROWS)),
+        ("iter_batches", tt.TreeError, lambda: list(tt.iter_batches(WITH_ENDLESS_ROWS, 2))),
+        ("BatchLoader", tt.TreeError, lambda: list(tt.BatchLoader(WITH_ENDLESS_ROWS, 2))),
+        ("TreeDataset", TypeError, lambda: tt.data.TreeDataset(X)[0.5]),
+        ("random_batch_input", tt.TreeError, lambda: tt.data.random_batch_input(UNEVEN, 1)),
+        ("train_test_data_split", tt.TreeError, lambda: tt.data.train_test_data_split(UNEVEN, 1)),
+        ("concatenate_data", tt.TreeError, lambda: tt.data.concatenate_data([X, X[:, :1]])),
+        ("reduce", tt.TreeError, lambda: tt.tree.reduce(max, endless())),
+        ("all", tt.TreeError, lambda: tt.tree.all(endless())),
+        (
+            "transpose",
+            tt.TreeError,
+            lambda: tt.tree.transpose(tt.tree.structure(0), None, endless()),
+        ),
+        ("grad", tt.TreeError, lambda: tt.func.grad(len)("text")),
+        ("value_and_grad", tt.TreeError, lambda: tt.func.value_and_grad(len)("text")),
+        ("value_and_grad", TypeError, lambda: tt.func.value_and_grad(len, ())),
+        ("TensorContainerMixin.numpy", tt.TreeError, lambda: Batch(X.bfloat16()).numpy()),
+    ],
+)
+def test_an_error_names_the_verb_that_was_called(verb, error, call):
+    with pytest.raises(error, match=f"^{verb}: ") as caught:
+        call()
+    assert type(caught.value) is error
+    assert not any(f" {inner}: " in str(caught.value) for inner in ("to", "detach", "cat", "index"))
+
+
+def test_a_verb_in_the_users_function_keeps_its_own_name():
+    tree_error(lambda: tt.tree.map(lambda x: tt.cat([x, None]), [X]), "cat: input 1", path=())

@@ -5,8 +5,10 @@ import re
 
 import pytest
 import torch
-from helpers import ROOT, run_python
+from helpers import ROOT, needs_tracing, run_python
 from tiny_bert import new_model, new_tokenizer
+
+import treetorch as tt
 
 EXAMPLES = ROOT / "examples"
 
@@ -30,8 +32,10 @@ def test_digits(run):
     output = run("digits")
     assert number_after("test accuracy", output) > 95
     assert "float32[360, 10]" in output
+    assert f"compiled build: {tt.COMPILED}" in output
 
 
+@needs_tracing
 def test_functional_mlp(run):
     output = run("functional_mlp")
     assert number_after("test accuracy", output) > 90

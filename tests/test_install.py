@@ -1,23 +1,47 @@
-"""The package works when installed outside the checkout."""
+"""The package works when installed outside the checkout, with a compiler and without."""
 
 import shutil
 import subprocess
+import sysconfig
 
 import pytest
 from helpers import ROOT, run_python
 
+needs_compiler = pytest.mark.skipif(
+    not shutil.which(sysconfig.get_config_var("CC").split()[0]), reason="needs a C compiler"
+)
+
+LIBRARIES = [sysconfig.get_path("purelib"), sysconfig.get_path("platlib")]
 USE = """
 import importlib.resources, sys
-sys.path.insert(0, sys.argv[1])
+sys.path[:0] = sys.argv[1:]
 import torch, treetorch as tt
-print(tt.__file__.startswith(sys.argv[1]), (importlib.resources.files(tt) / "py.typed").is_file())
-print(tt.num_rows(tt.cat(tt.iter_batches({"x": torch.ones(5)}, 2))))
+files = [m.__file__ for name, m in sys.modules.items() if name.startswith("treetorch.")]
+print(all(file.startswith(sys.argv[1]) for file in files))
+print((importlib.resources.files(tt) / "py.typed").is_file())
+print(tt.num_rows(tt.cat(tt.iter_batches({"x": torch.ones(5)}, 2))), tt.COMPILED)
 """
 
 
+@pytest.fixture
+def source(tmp_path, monkeypatch):
+    monkeypatch.delenv("TREETORCH_PURE", raising=False)
+    source = tmp_path / "source"
+    built = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(ROOT / "treetorch", source / "treetorch", ignore=built)
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE", ".gitignore"):
+        shutil.copy(ROOT / name, source)
+    return source
+
+
 def as_wheel(source):
-    run_python("-m", "pip", "wheel", "--no-deps", "--wheel-dir", source / "dist", source)
+    run_python("-m", "build", "--wheel", source)
     return next((source / "dist").glob("*.whl"))
+
+
+def as_sdist(source):
+    run_python("-m", "build", "--sdist", source)
+    return next((source / "dist").glob("*.tar.gz"))
 
 
 def as_git_url(source):
@@ -27,11 +51,20 @@ def as_git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_installed(package, tmp_path):
-    source, target = tmp_path / "source", tmp_path / "target"
-    shutil.copytree(ROOT / "treetorch", source / "treetorch")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
-        shutil.copy(ROOT / name, source)
-    run_python("-m", "pip", "install", "--no-deps", "--target", target, package(source))
-    assert run_python("-c", USE, target).split() == ["True", "True", "5"]
+def install_and_use(package, target):
+    run_python("-m", "pip", "install", "--no-deps", "--no-cache-dir", "--target", target, package)
+    # With `-S`, an editable install of the checkout cannot lend its extension.
+    return run_python("-S", "-c", USE, target, *LIBRARIES).split()
+
+
+@needs_compiler
+@pytest.mark.parametrize("package", [as_wheel, as_sdist, as_git_url])
+def test_installed(package, source, tmp_path):
+    assert install_and_use(package(source), tmp_path / "target") == ["True", "True", "5", "True"]
+    (extension,) = (tmp_path / "target").rglob("*.so")
+    assert b"libtorch" not in extension.read_bytes()
+
+
+def test_installed_without_a_compiler(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
+    assert install_and_use(source, tmp_path / "target") == ["True", "True", "5", "False"]

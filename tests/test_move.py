@@ -15,7 +15,7 @@ import treetorch as tt
 X = torch.ones(2)
 
 
-@pytest.mark.parametrize("beside", [None, object()], ids=["fast", "plain"])
+@pytest.mark.parametrize("beside", [None, [[]] * 2], ids=["tree", "graph"])
 @pytest.mark.parametrize(
     ("args", "kwargs"),
     [

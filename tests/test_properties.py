@@ -74,9 +74,8 @@ def test_flatten_round_trips(blueprint):
     rebuilt = tt.tree.unflatten(treedef, leaves)
     check_rows(blueprint, rebuilt, ids)
     assert tt.tree.structure(rebuilt) == treedef
-    for _ in range(2):  # the second takes the fast path
-        check_rows(blueprint, tt.tree.map(lambda x: x, rebuilt), ids)
-        check_rows(blueprint, tt.to(rebuilt, "cpu"), ids)
+    check_rows(blueprint, tt.tree.map(lambda x: x, rebuilt), ids)
+    check_rows(blueprint, tt.to(rebuilt, "cpu"), ids)
 
 
 @given(blueprints(), st.integers(1, 20), st.integers(1, 8), st.booleans(), st.booleans())

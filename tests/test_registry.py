@@ -171,6 +171,9 @@ def test_sets_have_members_but_no_pairs():
     assert tt.tree.map(lambda x: x + 1, {2, 1}) == {2, 3}
     assert tt.cat([(X, {1, "a"}), (X, {"a", 1})])[1] == {1, "a"}
     tree_error(lambda: tt.cat([{X, X + 1}, {X + 2, X + 3}]), "no order")
+    pairs = {(X, 1), (X + 1, 2)}
+    assert tt.tree.leaves(tt.tree.map(lambda a, b: a is b, pairs, set(pairs))) == [True, True]
+    tree_error(lambda: tt.tree.broadcast(pairs, pairs), "no order")
 
 
 def test_register_replaces_and_unregister_restores():
@@ -206,7 +209,7 @@ def test_a_tensor_subclass_can_be_a_node():
     assert [len(tt.tree.leaves(X.as_subclass(Scaled))) for _ in range(2)] == [2, 2]
 
 
-def test_the_fast_path_tells_apart_classes_of_the_same_shape():
+def test_classes_of_the_same_shape_are_told_apart():
     with_state = type("WithState", (Pair,), {})(X, X)
     with_state.tag = "kept"
     keyed = TaggedDict("t")

@@ -7,6 +7,7 @@ import pytest
 import torch
 from corpus import Exportable, Plain
 from helpers import FIXTURES, assert_equal, run_python
+from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
 
 import treetorch as tt
@@ -49,6 +50,16 @@ def test_an_exported_program_loads_in_another_process(tmp_path):
     assert run_python("-c", script, tmp_path / "double.pt2").strip() == (
         "Scaled(x=tensor([0., 2.]), name='a!', missing=None, layout=((1, 2), torch.float16))"
     )
+
+
+def test_an_exported_program_refuses_other_static_values():
+    program = torch.export.export(Double(), (Scaled(torch.ones(2), "a"),)).module()
+    spec = _pytree.tree_structure(Scaled(torch.ones(2), "a"))
+    for other in (Scaled(torch.ones(2), "b"), torch.ones(2)):
+        with pytest.raises((RuntimeError, ValueError)):
+            program(other)
+        with pytest.raises(RuntimeError, match="Export it again"):
+            fx_pytree.tree_flatten_spec(other, spec)
 
 
 def test_a_context_of_version_1_still_loads():

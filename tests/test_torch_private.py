@@ -5,9 +5,10 @@ import re
 
 import torch
 from helpers import ROOT, run_python
+from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
 
-from treetorch._engine import torch_private
+from treetorch._tree import torch_private
 
 
 def test_no_other_file_uses_a_private_name_of_torch():
@@ -37,7 +38,8 @@ def test_a_node_is_added_and_removed_without_a_trace():
         pass
 
     def registries():
-        return {name: dict(x) for name, x in vars(_pytree).items() if type(x) is dict}
+        modules = (_pytree, fx_pytree)
+        return [dict(x) for module in modules for x in vars(module).values() if type(x) is dict]
 
     before = registries()
     torch_private.add_pytree_node(Box, lambda _: ([1], 2), print, serialized_type_name="Box")
@@ -45,6 +47,8 @@ def test_a_node_is_added_and_removed_without_a_trace():
     assert (record.flatten_fn(Box()), record.unflatten_fn) == (([1], 2), print)
     assert record.flatten_with_keys_fn is None
     assert not torch_private.is_from_register_dataclass(record)
+    torch_private.add_flatten_by_spec(Box, lambda _, spec: [spec.context])
+    assert fx_pytree.tree_flatten_spec(Box(), _pytree.tree_structure(Box())) == [2]
     torch_private.remove_pytree_node(Box)
     assert registries() == before
 

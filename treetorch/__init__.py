@@ -1,26 +1,30 @@
 """Move, join, collate and batch nested collections of PyTorch tensors."""
 
-from . import compat, data, distributed, func, tree, types, utils
-from ._engine.column import Column
-from ._engine.errors import TreeError
-from ._engine.registration import register, register_leaf, static, unregister
-from ._engine.registry import NAMESPACE
+from . import _pickles, compat, data, distributed, func, tree, types, utils
+from ._batches.batches import iter_batches
+from ._batches.loader import BatchLoader
+from ._collate.collate import collate
+from ._collate.uncollate import uncollate
+from ._describe import describe
 from ._mixin import TensorContainerMixin
-from ._ops.assign import assign_
-from ._ops.batches import iter_batches
-from ._ops.collate import collate
-from ._ops.convert import detach, from_numpy, pin_memory, to_numpy
-from ._ops.describe import describe
-from ._ops.index import index, split
-from ._ops.join import cat, stack
-from ._ops.loader import BatchLoader
-from ._ops.move import to, to_
-from ._ops.rows import num_rows
-from ._ops.uncollate import uncollate
+from ._move.convert import detach, from_numpy, pin_memory, to_numpy
+from ._move.move import to, to_
+from ._rows.assign import assign_
+from ._rows.index import index, split
+from ._rows.join import cat, stack
+from ._rows.rows import num_rows
+from ._tree.builds import COMPILED
+from ._tree.column import Column
+from ._tree.errors import TreeError
+from ._tree.optree_bridge import NAMESPACE
+from ._tree.registration import register, register_leaf, static, unregister
+
+_pickles.keep_old_module_names()
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "COMPILED",
     "NAMESPACE",
     "BatchLoader",
     "Column",

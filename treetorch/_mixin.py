@@ -6,13 +6,17 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from ._engine.registry import node_of
-from ._ops.convert import detach, pin_memory, to_numpy
-from ._ops.describe import dtype_and_shape
-from ._ops.index import index
-from ._ops.move import to
+from ._describe import dtype_and_shape
+from ._move.convert import detach, pin_memory, to_numpy
+from ._move.move import to
+from ._rows.index import index
+from ._tree.errors import BadArgument, unnamed, verb
+from ._tree.registry import is_node
 
 Self = TypeVar("Self", bound="TensorContainerMixin")
+
+_to, _detach, _to_numpy = unnamed(to), unnamed(detach), unnamed(to_numpy)
+_pin_memory, _index = unnamed(pin_memory), unnamed(index)
 
 
 class TensorContainerMixin:
@@ -29,9 +33,10 @@ class TensorContainerMixin:
 
     __slots__ = ()
 
-    def to(self: Self, *args: Any, **kwargs: Any) -> Self:
+    @verb
+    def to(self: Self, *args: object, **kwargs: Any) -> Self:
         """As `tt.to`."""
-        return to(_as_node(self), *args, **kwargs)
+        return _to(_as_node(self), *args, **kwargs)
 
     def cuda(
         self: Self, device: torch.device | str | int | None = None, non_blocking: bool = False
@@ -43,21 +48,25 @@ class TensorContainerMixin:
         """Move to the CPU."""
         return self.to("cpu")
 
+    @verb
     def detach(self: Self) -> Self:
         """As `tt.detach`."""
-        return detach(_as_node(self))
+        return _detach(_as_node(self))
 
+    @verb
     def numpy(self: Self) -> Self:
         """As `tt.to_numpy`."""
-        return to_numpy(_as_node(self))  # type: ignore[no-any-return]
+        return _to_numpy(_as_node(self))  # type: ignore[no-any-return]
 
+    @verb
     def pin_memory(self: Self) -> Self:
         """As `tt.pin_memory`. `DataLoader(pin_memory=True)` calls it."""
-        return pin_memory(_as_node(self))
+        return _pin_memory(_as_node(self))
 
-    def __getitem__(self: Self, idx: Any) -> Self:
+    @verb
+    def __getitem__(self: Self, idx: object) -> Self:
         """As `tt.index`."""
-        return index(_as_node(self), idx)
+        return _index(_as_node(self), idx)
 
     def get_structure(self: Any) -> dict[str, str]:
         """A short description of each field."""
@@ -66,13 +75,15 @@ class TensorContainerMixin:
 
 def _as_node(obj: Self) -> Self:
     # The verbs would call a leaf's own method, which is the one that called them.
-    if node_of(type(obj)) is None:
+    if not is_node(obj):
         name = type(obj).__name__
-        raise TypeError(f"{name} is not a node. Make it a dataclass, or call tt.register({name}).")
+        raise BadArgument(
+            TypeError, f"{name} is not a node. Make it a dataclass, or call tt.register({name})."
+        )
     return obj
 
 
-def _structure(value: Any) -> str:
+def _structure(value: object) -> str:
     if isinstance(value, torch.Tensor):
         return f"t.{dtype_and_shape(value)}({value.device})"
     if isinstance(value, np.ndarray):

@@ -7,54 +7,67 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from ._engine.errors import brief, kind_differs, reports_paths
-from ._engine.flatten import flatten, flatten_many
-from ._engine.nodes.base import RESHAPE
-from ._engine.registry import node_of
-from ._engine.rewrite import Rewriter
-from ._engine.treedef import each_leaf, leaf_paths, unflatten
-from ._ops.arguments import inputs
-from ._ops.collate_leaf import LeafCollator
-from ._ops.join import cat
-from ._ops.move import to
-from ._ops.target import Target
+from ._arguments import inputs
+from ._collate.leaf import LeafCollator
+from ._move.move import to
+from ._move.pipeline import convert_tree
+from ._move.target import Target
+from ._rows.join import cat
+from ._tree.builds import flatten, flatten_many, unflatten
+from ._tree.conversion import Conversion, TensorRule
+from ._tree.errors import BadArgument, brief, kind_differs, unnamed, verb
+from ._tree.nodes.base import RESHAPE
+from ._tree.registry import is_node
+from ._tree.structure import each_leaf, leaf_paths
 
 __all__ = ["collate_tensors", "concat", "convert_data_to_device", "tensors_to"]
 
 T = TypeVar("T")
 
+_cat, _to = unnamed(cat), unnamed(to)
 
+
+@verb
 def concat(trees: Iterable[T], /, dim: int = 0, **options: Any) -> T:
     """`tt.cat`, with a `DeprecationWarning`."""
-    warnings.warn("concat is deprecated. Use treetorch.cat.", DeprecationWarning, stacklevel=2)
-    return cat(trees, dim, **options)
+    warnings.warn("concat is deprecated. Use treetorch.cat.", DeprecationWarning, stacklevel=3)
+    return _cat(trees, dim, **options)
 
 
-@reports_paths
-def tensors_to(tensors: T, *args: Any, **kwargs: Any) -> T:
+@verb
+def tensors_to(tensors: T, *args: object, **kwargs: object) -> T:
     """`tt.to` for the tensors in nodes alone. Modules and other objects stay as they are."""
-    target = Target(args, kwargs, floating_only=False)
-    rewriter = Rewriter(lambda _, x: target.move(x) if isinstance(x, Tensor) else x)
-    return rewriter.run(tensors)  # type: ignore[no-any-return]
+    return convert_tree(tensors, _MoveTensors(Target(args, kwargs, floating_only=False)))
 
 
-@reports_paths
+class _MoveTensors(Conversion):
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def convert(self, leaf: object) -> object:
+        return self.target.move(leaf) if isinstance(leaf, Tensor) else leaf
+
+    def rule(self) -> TensorRule:
+        return self.target.rule()
+
+
+@verb
 def convert_data_to_device(data: T, device: torch.device | str) -> T:
     """`tt.to(data, device)`, with a `TypeError` for a leaf that is not a tensor."""
-    leaves, treedef = flatten(data)
+    leaves, structure = flatten(data)
     for position, leaf in enumerate(leaves):
         if not isinstance(leaf, Tensor):
-            where = str(leaf_paths(treedef)[position]) or "the root"
-            raise TypeError(
-                f"convert_data_to_device: {brief(leaf)} at {where} is not a tensor. "
-                "tt.to passes such leaves along."
+            where = str(leaf_paths(structure)[position]) or "the root"
+            raise BadArgument(
+                TypeError,
+                f"{brief(leaf)} at {where} is not a tensor. tt.to passes such leaves along.",
             )
-    return to(data, device)
+    return _to(data, device)
 
 
-@reports_paths
+@verb
 def collate_tensors(
-    batch: Iterable[Any], stack_tensors: Callable[[list[Tensor]], Any] = torch.stack
+    batch: Iterable[object], stack_tensors: Callable[[list[Tensor]], object] = torch.stack
 ) -> Any:
     """Like `tt.collate`, but tensors go through `stack_tensors` and all other leaves stay lists.
 
@@ -63,17 +76,17 @@ def collate_tensors(
         {'x': tensor([[1.], [1.]]), 'n': [1, 2]}
     """
     if not callable(stack_tensors):
-        raise TypeError(f"collate_tensors: cannot call stack_tensors={brief(stack_tensors)}.")
+        raise BadArgument(TypeError, f"cannot call stack_tensors={brief(stack_tensors)}.")
 
-    def kind(value: Any) -> tuple[bool, bool]:
-        return isinstance(value, Tensor), node_of(type(value)) is None
+    def kind(value: object) -> tuple[bool, bool]:
+        return isinstance(value, Tensor), is_node(value)
 
-    def gather(values: Sequence[Any]) -> Any:
+    def gather(values: Sequence[Any]) -> object:
         for position, value in enumerate(values):
             if kind(value) != kind(values[0]):
                 raise kind_differs(position, value, values[0])
         return stack_tensors(list(values)) if isinstance(values[0], Tensor) else list(values)
 
     is_leaf = LeafCollator(None, ragged=False, defers=False).is_leaf
-    columns, treedef = flatten_many(inputs("collate_tensors", batch), is_leaf, RESHAPE)
-    return unflatten(treedef, each_leaf(treedef, gather, columns))
+    groups, structure = flatten_many(inputs(batch), is_leaf, RESHAPE)
+    return unflatten(structure, each_leaf(structure, gather, groups))

@@ -11,16 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ._engine.errors import Fault, brief, reports_paths
-from ._engine.flatten import flatten, spread_prefix
-from ._engine.treedef import each_leaf, unflatten
-from ._ops.leaves import refuse_hidden_arrays
+from ._tree.builds import flatten, spread_prefix, unflatten
+from ._tree.errors import BadArgument, Fault, brief, verb
+from ._tree.hidden import HiddenArrays
+from ._tree.structure import each_leaf
 
 __all__ = ["grad", "value_and_grad", "vmap"]
 
 
+@verb
 def value_and_grad(
-    func: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    func: Callable[..., object], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that returns `(value, gradient)`, or `((value, aux), gradient)`.
 
@@ -37,36 +38,29 @@ def value_and_grad(
         >>> tt.func.value_and_grad(loss)({"w": torch.tensor([3.0]), "power": 2})
         (tensor(9.), {'w': tensor([6.]), 'power': None})
     """
-    numbers = (argnums,) if isinstance(argnums, int) else tuple(argnums)
-    if not numbers or not all(isinstance(number, int) for number in numbers):
-        raise TypeError(f"grad: argnums must be an integer or several, got {argnums!r}.")
-
-    @functools.wraps(func, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
-        value, gradients = _grad(func, args, kwargs, numbers, has_aux)
-        return value, gradients[0] if isinstance(argnums, int) else gradients
-
-    return differentiated
+    return _differentiated(_value_and_grad, func, argnums, has_aux)
 
 
+@verb
 def grad(
-    func: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    func: Callable[..., object], argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """As `value_and_grad`, but the function returns `gradient`, or `(gradient, aux)`."""
-    both = value_and_grad(func, argnums, has_aux)
+    both = _differentiated(_grad, func, argnums, has_aux)
 
     @functools.wraps(func, updated=())
-    def differentiated(*args: Any, **kwargs: Any) -> Any:
+    def differentiated(*args: object, **kwargs: object) -> object:
         value, gradient = both(*args, **kwargs)
         return (gradient, value[1]) if has_aux else gradient
 
     return differentiated
 
 
+@verb
 def vmap(
-    func: Callable[..., Any],
-    in_dims: Any = 0,
-    out_dims: Any = 0,
+    func: Callable[..., object],
+    in_dims: object = 0,
+    out_dims: object = 0,
     randomness: str = "error",
     *,
     chunk_size: int | None = None,
@@ -88,19 +82,39 @@ def vmap(
     prefix = tuple(in_dims) if isinstance(in_dims, list) else in_dims
 
     @functools.wraps(func, updated=())
-    def mapped(*args: Any, **kwargs: Any) -> Any:
+    def mapped(*args: object, **kwargs: object) -> object:
         return _vmap(func, args, kwargs, (prefix, out_dims), randomness, chunk_size)
 
     return mapped
 
 
+def _differentiated(
+    differentiate: Callable[..., tuple[Any, tuple[object, ...]]],
+    func: Callable[..., object],
+    argnums: int | Sequence[int],
+    has_aux: bool,
+) -> Callable[..., tuple[Any, object]]:
+    numbers = (argnums,) if isinstance(argnums, int) else tuple(argnums)
+    if not numbers or not all(isinstance(number, int) for number in numbers):
+        raise BadArgument(TypeError, f"argnums must be an integer or several, got {argnums!r}.")
+
+    @functools.wraps(func, updated=())
+    def differentiated(*args: object, **kwargs: object) -> tuple[object, object]:
+        value, gradients = differentiate(func, args, kwargs, numbers, has_aux)
+        return value, gradients[0] if isinstance(argnums, int) else gradients
+
+    return differentiated
+
+
 class _Tensors:
     """A tree with the tensors that a transform handles picked out of it."""
 
-    def __init__(self, tree: Any, dims: Any = 0, *, differentiable: bool = False) -> None:
-        self.leaves, self.treedef = flatten(tree)
-        self.asked = spread_prefix(dims, self.treedef, lambda dim: dim is None)
-        self.dims = each_leaf(self.treedef, _dim_of, self.leaves, self.asked)
+    def __init__(self, tree: object, dims: object = 0, *, differentiable: bool = False) -> None:
+        self.leaves, self.structure = flatten(tree)
+        self.asked = spread_prefix(dims, self.structure, lambda dim: dim is None)
+        self.dims = each_leaf(
+            self.structure, functools.partial(_dim_of, HiddenArrays()), self.leaves, self.asked
+        )
         self.positions = [
             position
             for position, leaf in enumerate(self.leaves)
@@ -111,46 +125,51 @@ class _Tensors:
     def picked(self) -> list[Tensor]:
         return [self.leaves[position] for position in self.positions]
 
-    def rebuild(self, tensors: Sequence[Tensor], others: list[Any] | None = None) -> Any:
+    def rebuild(self, tensors: Sequence[Tensor], others: Sequence[object] | None = None) -> Any:
         leaves = list(self.leaves if others is None else others)
         for position, tensor in zip(self.positions, tensors, strict=True):
             leaves[position] = tensor
-        return unflatten(self.treedef, leaves)
+        return unflatten(self.structure, leaves)
 
 
-def _dim_of(leaf: Any, dim: Any) -> int | None:
+def _dim_of(hidden: HiddenArrays, leaf: object, dim: object) -> int | None:
     """The dimension to transform, or None for a leaf that is carried past."""
     if not isinstance(leaf, Tensor):
         if dim is not None and not isinstance(leaf, np.ndarray):
-            refuse_hidden_arrays(leaf)
+            hidden.refuse(leaf)
         return None
     if not (dim is None or isinstance(dim, int)):
         raise Fault("a bad dimension", f"{brief(dim)} is neither an integer nor None.")
     return dim
 
 
-@reports_paths
-def _grad(
-    func: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
+def _differentiate(
+    func: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
     argnums: tuple[int, ...],
     has_aux: bool,
-) -> tuple[Any, tuple[Any, ...]]:
+) -> tuple[object, tuple[object, ...]]:
     places = [number % len(args) for number in argnums if -len(args) <= number < len(args)]
     if len(set(places)) != len(argnums):
-        raise ValueError(f"grad: argnums {argnums} must be distinct among {len(args)} arguments.")
+        raise BadArgument(
+            ValueError, f"argnums {argnums} must be distinct among {len(args)} arguments."
+        )
     chosen = tuple(arg if place in places else None for place, arg in enumerate(args))
     inputs = _Tensors(chosen, differentiable=True)
     if not inputs.positions:
         raise Fault("nothing to differentiate", "the argument holds no floating tensor.")
     auxiliaries = []
 
-    def on_tensors(tensors: list[Tensor]) -> tuple[Any, list[Tensor]]:
+    def on_tensors(tensors: list[Tensor]) -> tuple[object, list[Tensor]]:
         rebuilt = inputs.rebuild(tensors)
-        result = func(*[rebuilt[i] if i in places else arg for i, arg in enumerate(args)], **kwargs)
+        result: Any = func(
+            *[rebuilt[i] if i in places else arg for i, arg in enumerate(args)], **kwargs
+        )
         if has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
-            raise TypeError(f"grad: with has_aux, func must return a pair, got {brief(result)}.")
+            raise BadArgument(
+                TypeError, f"with has_aux, func must return a pair, got {brief(result)}."
+            )
         auxiliaries.append(_Tensors(result[1] if has_aux else None))
         return result[0] if has_aux else result, auxiliaries[0].picked()
 
@@ -160,15 +179,14 @@ def _grad(
     return value, tuple(trees[place] for place in places)
 
 
-@reports_paths
-def _vmap(
-    func: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    dims: tuple[Any, Any],
+def _map_over(
+    func: Callable[..., object],
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    dims: tuple[object, object],
     randomness: str,
     chunk_size: int | None,
-) -> Any:
+) -> object:
     inputs = _Tensors(args, dims[0])
     _check_sizes(inputs)
     results = []
@@ -191,14 +209,14 @@ def _vmap(
         next(unmapped) if dim is None and isinstance(leaf, Tensor) else leaf
         for leaf, dim in zip(outputs.leaves, outputs.dims, strict=True)
     ]
-    out_dims = [outputs.dims[position] for position in outputs.positions]
+    out_dims = [dim for dim in outputs.dims if dim is not None]
     return outputs.rebuild([x.movedim(0, d) for x, d in zip(mapped, out_dims, strict=True)], leaves)
 
 
 def _check_sizes(inputs: _Tensors) -> None:
     sizes = []
 
-    def check(leaf: Any, dim: int | None, asked: Any) -> None:
+    def check(leaf: Any, dim: int | None, asked: object) -> None:
         if isinstance(leaf, np.ndarray) and asked is not None:
             raise Fault("a NumPy array", "call tt.from_numpy, or give it None in in_dims.")
         if dim is None:
@@ -209,6 +227,11 @@ def _check_sizes(inputs: _Tensors) -> None:
         if sizes[-1] != sizes[0]:
             raise Fault("unequal sizes", f"{sizes[-1]} against {sizes[0]}. Check in_dims.")
 
-    each_leaf(inputs.treedef, check, inputs.leaves, inputs.dims, inputs.asked)
+    each_leaf(inputs.structure, check, inputs.leaves, inputs.dims, inputs.asked)
     if not sizes:
         raise Fault("nothing to map over", "in_dims selects no tensor of the arguments.")
+
+
+_grad = verb(_differentiate, "grad")
+_value_and_grad = verb(_differentiate, "value_and_grad")
+_vmap = verb(_map_over, "vmap")

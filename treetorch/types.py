@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 import torch
 from torch import Tensor
 
-from ._engine.errors import brief
+from ._tree.errors import brief
 
 __all__ = [
     "JSON",
@@ -79,14 +79,14 @@ class DataLoader(Protocol):
     def __len__(self) -> int: ...
 
 
-def as_batch_dict(batch: Any) -> BatchDict:
+def as_batch_dict(batch: object) -> BatchDict:
     """Return `batch` if it is a mapping, or else raise a `TypeError`."""
     if not isinstance(batch, Mapping):
         raise TypeError(f"as_batch_dict: expected a mapping, got {brief(batch)}.")
     return batch
 
 
-def as_batch_pair(batch: Any) -> BatchPair:
+def as_batch_pair(batch: object) -> BatchPair:
     """Return `batch` if it is a sequence of two and no string, or else raise a `TypeError`."""
     is_text = isinstance(batch, str | bytes | bytearray | UserString)
     if is_text or not isinstance(batch, Sequence) or len(batch) != 2:

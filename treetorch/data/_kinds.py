@@ -6,33 +6,35 @@ from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
-from .._engine.classes import ARRAY_TYPES
-from .._engine.column import Column
-from .._engine.errors import brief
-from .._engine.registry import node_of
+from .._tree.classes import ARRAY_TYPES
+from .._tree.column import Column
+from .._tree.errors import BadArgument, brief
+from .._tree.registry import is_node
 
 
-def is_tree(data: Any) -> bool:
+def is_tree(data: object) -> bool:
     """A list is a dataset of samples, unless it is a list of arrays such as `[x, y]`."""
     if isinstance(data, Dataset):
         return False
     if isinstance(data, Sequence) and not isinstance(data, tuple):
         is_listed = isinstance(data, list) and not isinstance(data, Column) and len(data) > 0
         return is_listed and all(isinstance(item, ARRAY_TYPES) for item in data)
-    return isinstance(data, ARRAY_TYPES) or node_of(type(data)) is not None
+    return isinstance(data, ARRAY_TYPES) or is_node(data)
 
 
-def dataset_length(verb: str, dataset: Any) -> int:
+def dataset_length(dataset: Any) -> int:
     is_map_style = hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")
     if not is_map_style or isinstance(dataset, IterableDataset | str):
-        raise TypeError(f"{verb}: expected a tree or a map-style dataset, got {brief(dataset)}.")
+        raise BadArgument(
+            TypeError, f"expected a tree or a map-style dataset, got {brief(dataset)}."
+        )
     return len(dataset)
 
 
-def rows_of(dataset: TensorDataset) -> dict[str, Any]:
+def rows_of(dataset: TensorDataset) -> dict[str, object]:
     """Its tensors, and any other array or list with an entry a row that a subclass keeps."""
     count = len(dataset.tensors[0])
-    rows: dict[str, Any] = {"tensors": tuple(dataset.tensors)}
+    rows: dict[str, object] = {"tensors": tuple(dataset.tensors)}
     for name, value in vars(dataset).items():
         if name == "tensors":
             continue
@@ -43,9 +45,10 @@ def rows_of(dataset: TensorDataset) -> dict[str, Any]:
     return rows
 
 
-def with_rows(dataset: TensorDataset, rows: dict[str, Any]) -> TensorDataset:
+def with_rows(dataset: TensorDataset, rows: dict[str, object]) -> TensorDataset:
     """A subclass may have any constructor, so it is copied instead."""
     result = copy.copy(dataset)
     for name, value in rows.items():
-        vars(result)[name] = list(value) if type(vars(dataset)[name]) is list else value
+        was_list = type(vars(dataset)[name]) is list
+        vars(result)[name] = list(value) if was_list and isinstance(value, list) else value
     return result

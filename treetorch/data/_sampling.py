@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 
-from .._engine.errors import brief
-from .._ops.arguments import check_generator, integer
-from .._ops.batches import permutation
+from .._arguments import check_generator, integer
+from .._batches.batches import permutation
+from .._tree.errors import BadArgument, brief, verb
 from ._kinds import dataset_length, is_tree
-from ._tree_dataset import TreeDataset
+from ._tree_dataset import dataset_of
 
 
+@verb
 def random_batch_input(
     dataset: Any, batch_size: int, generator: torch.Generator | None = None
 ) -> Iterator[tuple[Any, bool]]:
@@ -25,15 +26,14 @@ def random_batch_input(
         >>> [next(batches)[1] for _ in range(5)]
         [False, False, True, False, True]
     """
-    verb = "random_batch_input"
-    check_generator(verb, generator)
+    check_generator(generator)
     if is_tree(dataset):
-        dataset = TreeDataset(dataset)
+        dataset = dataset_of(dataset)
     elif isinstance(dataset, list):
-        raise TypeError(f"{verb}: a list of samples takes no index tensor. Collate it first.")
-    count = dataset_length(verb, dataset)
-    if integer(verb, "batch_size", batch_size, 1) > count:
-        raise ValueError(f"{verb}: batch_size {batch_size} is more than the {count} rows.")
+        raise BadArgument(TypeError, "a list of samples takes no index tensor. Collate it first.")
+    count = dataset_length(dataset)
+    if integer("batch_size", batch_size, 1) > count:
+        raise BadArgument(ValueError, f"batch_size {batch_size} is more than the {count} rows.")
     return ((dataset[rows], ended) for rows, ended in _endless_rows(count, batch_size, generator))
 
 
@@ -53,7 +53,8 @@ def _endless_rows(
         order = rest[permutation(len(rest), generator)]
 
 
-def sampler_to_iterator(dataset: Any, sampler: Iterable[Any]) -> Iterator[Any]:
+@verb
+def sampler_to_iterator(dataset: Any, sampler: Iterable[object]) -> Iterator[Any]:
     """The example for each index of `sampler`, and a list of them for each list or tuple.
 
     Examples:
@@ -61,7 +62,7 @@ def sampler_to_iterator(dataset: Any, sampler: Iterable[Any]) -> Iterator[Any]:
         ['c', ['a', 'b']]
     """
     if not hasattr(dataset, "__getitem__"):
-        raise TypeError(f"sampler_to_iterator: cannot index {brief(dataset)}.")
+        raise BadArgument(TypeError, f"cannot index {brief(dataset)}.")
     return (
         [dataset[i] for i in key] if isinstance(key, list | tuple) else dataset[key]
         for key in sampler

@@ -1,20 +1,22 @@
 """A tree as a map-style dataset."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from .._engine.errors import reports_paths
-from .._engine.nodes.base import ROWS
-from .._engine.treedef import LEAF
-from .._ops.index import Selection, index
-from .._ops.rows import Rows, as_rows
-from .._ops.samples import LazySamples
+from .._collate.samples import LazySamples
+from .._rows.index import index
+from .._rows.rows import as_rows
+from .._rows.selection import Selection
+from .._tree.errors import unnamed, verb
+from .._tree.nodes.base import ROWS
 
 T = TypeVar("T")
+
+_index = unnamed(index)
 
 
 class TreeDataset(Dataset[T]):
@@ -28,29 +30,33 @@ class TreeDataset(Dataset[T]):
         {'x': tensor([0, 1]), 'name': Column(['a', 'b'])}
     """
 
-    @reports_paths
+    @verb
     def __init__(self, tree: T) -> None:
         self._rows = as_rows(tree)
 
     def __len__(self) -> int:
         return self._rows.count
 
-    def __getitem__(self, idx: Any) -> T:
+    @verb
+    def __getitem__(self, idx: object) -> T:
         selection = Selection(idx)
         if selection.view != ROWS:
-            return index(self._rows.build(self._rows.leaves), idx)  # type: ignore[no-any-return]
-        return self._rows.build(_index(self._rows, selection))  # type: ignore[no-any-return]
+            return _index(self._rows.build(self._rows.leaves), idx)  # type: ignore[no-any-return]
+        return self._rows.build(selection.apply(self._rows))  # type: ignore[no-any-return]
 
+    @verb
     def __getitems__(self, indices: Sequence[int]) -> Sequence[T]:
         # A subclass that transforms its samples must not be bypassed.
         if type(self).__getitem__ is not TreeDataset.__getitem__ or not len(indices):
             return [self[position] for position in indices]
         selection = Selection(torch.from_numpy(np.array(indices)))
-        samples = LazySamples(self._rows.with_leaves(_index(self._rows, selection), len(indices)))
+        samples = LazySamples(self._rows.with_leaves(selection.apply(self._rows), len(indices)))
         # Bare arrays go to functions such as `torch.stack`, which take only a real list.
-        return samples.data if self._rows.treedef == LEAF else samples
+        return samples.data if self._rows.structure is None else samples
 
 
-@reports_paths
-def _index(rows: Rows, selection: Selection) -> list[Any]:
-    return selection.apply(rows)
+def dataset_of(tree: T) -> TreeDataset[T]:
+    """For another verb, whose name an error about `tree` should have."""
+    dataset: TreeDataset[T] = object.__new__(TreeDataset)
+    unnamed(TreeDataset.__init__)(dataset, tree)
+    return dataset

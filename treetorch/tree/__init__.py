@@ -1,6 +1,6 @@
 """Functions over trees, with the names and argument order of `jax.tree`."""
 
-from .._engine.treedef import TreeDef
+from .._tree.treedef import TreeDef
 from ._compare import assert_close
 from ._core import (
     all,

@@ -2,56 +2,54 @@
 
 import builtins
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from .._engine import flatten as engine
-from .._engine import treedef as treedefs
-from .._engine.errors import Fault, brief, reports_paths
-from .._engine.flatten import IsLeaf
-from .._engine.native import flatten_natively, flatten_natively_up_to
-from .._engine.treedef import TreeDef
+from .._tree import builds as walk
+from .._tree.errors import BadArgument, Fault, brief, verb
+from .._tree.structure import IsLeaf, Structure, count_leaves, each_leaf, leaf_paths
+from .._tree.treedef import TreeDef, structure_in
 
-_MISSING: Any = object()
+_MISSING = object()
 
 
-@reports_paths
-def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
+@verb
+def flatten(tree: object, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
     """The leaves of `tree` and its structure. Dict entries come sorted by key.
 
     Examples:
         >>> tt.tree.flatten({"b": (1, None), "a": 2})
         ([2, 1], TreeDef(dict('a': *, 'b': tuple(*, None))))
     """
-    return engine.flatten(tree, is_leaf)
+    values, skeleton = walk.flatten(tree, is_leaf)
+    return values, TreeDef(skeleton)
 
 
-@reports_paths
-def unflatten(treedef: TreeDef, leaves: Iterable[Any]) -> Any:
+@verb
+def unflatten(treedef: TreeDef, leaves: Iterable[object]) -> Any:
     """The tree with this structure and these leaves."""
     if not isinstance(treedef, TreeDef):
-        raise TypeError(f"unflatten: the treedef comes first, then leaves. Got {brief(treedef)}.")
+        raise BadArgument(TypeError, f"the treedef comes first, then leaves. Got {brief(treedef)}.")
     values = list(leaves)
     if len(values) != treedef.num_leaves:
         raise Fault("wrong number of leaves", f"{len(values)} for {treedef.num_leaves} places.")
-    return treedefs.unflatten(treedef, values)
+    return walk.unflatten(structure_in(treedef), values)
 
 
-@reports_paths
-def leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
+@verb
+def leaves(tree: object, is_leaf: IsLeaf = None) -> list[Any]:
     """The leaves of `tree`, in the order of `flatten`."""
-    flat = flatten_natively(tree) if is_leaf is None else None
-    return (flat or engine.flatten(tree, is_leaf))[0]
+    return walk.flatten(tree, is_leaf)[0]
 
 
-@reports_paths
-def structure(tree: Any, is_leaf: IsLeaf = None) -> TreeDef:
+@verb
+def structure(tree: object, is_leaf: IsLeaf = None) -> TreeDef:
     """The structure of `tree`."""
-    return engine.flatten(tree, is_leaf)[1]
+    return TreeDef(walk.flatten(tree, is_leaf)[1])
 
 
-@reports_paths
-def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+@verb
+def map(f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None) -> Any:
     """A tree like `tree` with `f(leaf, *others)` for each leaf. Mapping entries match by key.
 
     Where `tree` has a leaf, the later trees may have a subtree or None.
@@ -60,22 +58,16 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) ->
         >>> tt.tree.map(lambda p, g: p - g, {"w": 3, "b": 2}, {"b": 1, "w": 1})
         {'w': 2, 'b': 1}
     """
-    flat = flatten_natively(tree) if is_leaf is None else None
-    if flat is not None:
-        values, spec = flat
-        others = flatten_natively_up_to(spec, rest) if rest else ()
-        if others is not None:
-            # A list, because `map` would take a StopIteration from `f` for the end.
-            if not rest:
-                return spec.unflatten([f(value) for value in values])
-            return spec.unflatten([f(*column) for column in zip(values, *others, strict=True)])
-    columns, treedef = side_by_side(tree, rest, is_leaf)
-    return treedefs.unflatten(treedef, [f(*column) for column in columns])
+    if rest:
+        groups, skeleton = _side_by_side(tree, rest, is_leaf)
+        return walk.unflatten(skeleton, [f(*group) for group in groups])
+    values, skeleton = walk.flatten(tree, is_leaf)
+    return walk.unflatten(skeleton, [f(value) for value in values])
 
 
-@reports_paths
+@verb
 def flatten_with_path(
-    tree: Any, is_leaf: IsLeaf = None
+    tree: object, is_leaf: IsLeaf = None
 ) -> tuple[list[tuple[tuple[Any, ...], Any]], TreeDef]:
     """`flatten`, with `(path, leaf)` pairs. A path is a tuple of keys that prints as it is typed.
 
@@ -84,38 +76,43 @@ def flatten_with_path(
         >>> path, str(path)
         (('layers', 0), "['layers'][0]")
     """
-    values, treedef = engine.flatten(tree, is_leaf)
-    return list(zip(treedefs.leaf_paths(treedef), values, strict=True)), treedef
+    values, skeleton = walk.flatten(tree, is_leaf)
+    return list(zip(leaf_paths(skeleton), values, strict=True)), TreeDef(skeleton)
 
 
-@reports_paths
-def map_with_path(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+@verb
+def map_with_path(
+    f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None
+) -> Any:
     """`map`, with `f(path, leaf, *others)`."""
-    columns, treedef = side_by_side(tree, rest, is_leaf)
-    pairs = zip(treedefs.leaf_paths(treedef), columns, strict=True)
-    return treedefs.unflatten(treedef, [f(path, *column) for path, column in pairs])
+    groups, skeleton = _side_by_side(tree, rest, is_leaf)
+    pairs = zip(leaf_paths(skeleton), groups, strict=True)
+    return walk.unflatten(skeleton, [f(path, *group) for path, group in pairs])
 
 
+@verb
 def reduce(
-    function: Callable[[Any, Any], Any],
-    tree: Any,
-    initializer: Any = _MISSING,
+    function: Callable[[Any, Any], object],
+    tree: object,
+    initializer: object = _MISSING,
     is_leaf: IsLeaf = None,
 ) -> Any:
     """`functools.reduce` over the leaves."""
+    values, _ = walk.flatten(tree, is_leaf)
     if initializer is _MISSING:
-        return functools.reduce(function, leaves(tree, is_leaf))
-    return functools.reduce(function, leaves(tree, is_leaf), initializer)
+        return functools.reduce(function, values)
+    return functools.reduce(function, values, initializer)
 
 
-def all(tree: Any, *, is_leaf: IsLeaf = None) -> bool:
+@verb
+def all(tree: object, *, is_leaf: IsLeaf = None) -> bool:
     """Whether every leaf is true."""
-    return builtins.all(leaves(tree, is_leaf))
+    return builtins.all(walk.flatten(tree, is_leaf)[0])
 
 
-@reports_paths
+@verb
 def transpose(
-    outer_treedef: TreeDef, inner_treedef: TreeDef | None, pytree_to_transpose: Any
+    outer_treedef: TreeDef, inner_treedef: TreeDef | None, pytree_to_transpose: object
 ) -> Any:
     """Turn a tree of trees inside out. With `inner_treedef=None`, the first subtree gives it.
 
@@ -123,30 +120,35 @@ def transpose(
         >>> tt.tree.transpose(tt.tree.structure([0, 0]), None, [{"a": 1}, {"a": 2}])
         {'a': [1, 2]}
     """
-    subtrees = engine.flatten_up_to(outer_treedef, pytree_to_transpose)
+    outer = structure_in(outer_treedef)
+    subtrees = walk.flatten_up_to(outer, pytree_to_transpose)
     if inner_treedef is None and not subtrees:
-        raise ValueError("transpose: an outer tree without leaves needs an inner_treedef.")
-    inner = inner_treedef or structure(subtrees[0])
-    rows = treedefs.each_leaf(outer_treedef, lambda x: engine.flatten_up_to(inner, x), subtrees)
-    columns = [[row[position] for row in rows] for position in range(inner.num_leaves)]
-    return treedefs.unflatten(inner, [treedefs.unflatten(outer_treedef, x) for x in columns])
+        raise BadArgument(ValueError, "an outer tree without leaves needs an inner_treedef.")
+    inner = walk.flatten(subtrees[0])[1] if inner_treedef is None else structure_in(inner_treedef)
+    rows = each_leaf(outer, lambda subtree: walk.flatten_up_to(inner, subtree), subtrees)
+    return walk.unflatten(inner, walk.unflatten_many(outer, rows, count_leaves(inner)))
 
 
-@reports_paths
-def broadcast(prefix_tree: Any, full_tree: Any, is_leaf: IsLeaf = None) -> Any:
+@verb
+def broadcast(prefix_tree: object, full_tree: object, is_leaf: IsLeaf = None) -> Any:
     """A tree like `full_tree`, with each leaf of `prefix_tree` spread over the subtree below it.
 
     Examples:
         >>> tt.tree.broadcast((1, 2), ({"a": 0, "b": 0}, 0))
         ({'a': 1, 'b': 1}, 2)
     """
-    treedef = engine.flatten(full_tree, is_leaf)[1]
-    return treedefs.unflatten(treedef, engine.spread_prefix(prefix_tree, treedef, is_leaf))
+    _, skeleton = walk.flatten(full_tree, is_leaf)
+    return walk.unflatten(skeleton, walk.spread_prefix(prefix_tree, skeleton, is_leaf))
 
 
-def side_by_side(tree: Any, rest: tuple[Any, ...], is_leaf: IsLeaf) -> tuple[list[Any], TreeDef]:
+def _side_by_side(
+    tree: object, rest: tuple[object, ...], is_leaf: IsLeaf
+) -> tuple[Iterable[Sequence[object]], Structure]:
     """For each leaf of `tree`, what it and the `rest` have there."""
-    if not rest:
-        values, treedef = engine.flatten(tree, is_leaf)
-        return [(value,) for value in values], treedef
-    return engine.flatten_many((tree, *rest), is_leaf and (lambda values: is_leaf(values[0])))
+    values, skeleton = walk.flatten(tree, is_leaf)
+    try:
+        others = [walk.flatten_up_to(skeleton, other) for other in rest]
+    except Fault:
+        # A structure alone cannot pair the members of equal sets, nor say what an error met.
+        return walk.flatten_many([tree, *rest], is_leaf and (lambda group: is_leaf(group[0])))
+    return zip(values, *others, strict=True), skeleton

@@ -1,16 +1,18 @@
 """Splitting a tree in two, putting it together, and replacing a part."""
 
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
-from .._engine.errors import Fault, brief, reports_paths
-from .._engine.flatten import IsLeaf, flatten, flatten_many, spread_prefix
-from .._engine.treedef import each_leaf, node_paths, replace_at, unflatten
+from .._tree.builds import flatten, flatten_many, spread_prefix, unflatten
+from .._tree.equality import same
+from .._tree.errors import BadArgument, Fault, brief, verb
+from .._tree.structure import Group, IsLeaf, Structure, count_leaves, each_leaf, keys_of, node_paths
 
 T = TypeVar("T")
 
 
-@reports_paths
-def partition(tree: T, filter_spec: Any, *, is_leaf: IsLeaf = None) -> tuple[T, T]:
+@verb
+def partition(tree: T, filter_spec: object, *, is_leaf: IsLeaf = None) -> tuple[T, T]:
     """Two trees like `tree`: the leaves that match, and the others. Each has None for the rest.
 
     Args:
@@ -22,23 +24,23 @@ def partition(tree: T, filter_spec: Any, *, is_leaf: IsLeaf = None) -> tuple[T, 
         >>> tt.tree.partition({"w": torch.ones(1), "act": "relu"}, torch.is_tensor)
         ({'w': tensor([1.]), 'act': None}, {'w': None, 'act': 'relu'})
     """
-    leaves, treedef = flatten(tree, is_leaf)
-    filters = each_leaf(treedef, _check_filter, spread_prefix(filter_spec, treedef))
+    leaves, structure = flatten(tree, is_leaf)
+    filters = each_leaf(structure, _check_filter, spread_prefix(filter_spec, structure))
     pairs = [
         (leaf, None) if (test(leaf) if callable(test) else test) else (None, leaf)
         for leaf, test in zip(leaves, filters, strict=True)
     ]
     matching, others = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    return unflatten(treedef, matching), unflatten(treedef, others)
+    return unflatten(structure, matching), unflatten(structure, others)
 
 
-def _check_filter(test: Any) -> Any:
+def _check_filter(test: object) -> bool | Callable[[object], object]:
     if not (isinstance(test, bool) or callable(test)):
         raise Fault("bad filter_spec", f"{brief(test)} is neither a bool nor a function.")
     return test
 
 
-@reports_paths
+@verb
 def combine(*trees: T, is_leaf: IsLeaf = None) -> T:
     """Undo `partition`: each place gets the first value that is not None.
 
@@ -47,27 +49,27 @@ def combine(*trees: T, is_leaf: IsLeaf = None) -> T:
         {'w': 1, 'act': 'relu'}
     """
     if not trees:
-        raise ValueError("combine: pass at least one tree.")
-    return _combine(trees, is_leaf)  # type: ignore[no-any-return]
+        raise BadArgument(ValueError, "pass at least one tree.")
+    return _combine(trees, is_leaf)  # type: ignore[return-value]
 
 
-def _combine(trees: Any, is_leaf: IsLeaf) -> Any:
+def _combine(trees: Sequence[object], is_leaf: IsLeaf) -> object:
     present = [tree for tree in trees if tree is not None]
     if len(present) < 2:
         return present[0] if present else None
 
-    def ends_here(values: Any) -> bool:
+    def ends_here(values: Group) -> bool:
         return any(x is None for x in values) or (is_leaf is not None and is_leaf(values[0]))
 
-    def merge(values: Any) -> Any:
+    def merge(values: Group) -> object:
         return _combine(values, is_leaf) if any(x is None for x in values) else values[0]
 
-    columns, treedef = flatten_many(present, ends_here)
-    return unflatten(treedef, each_leaf(treedef, merge, columns))
+    groups, structure = flatten_many(present, ends_here)
+    return unflatten(structure, each_leaf(structure, merge, groups))
 
 
-@reports_paths
-def at(tree: T, path: Any, value: Any) -> T:
+@verb
+def at(tree: T, path: object, value: object) -> T:
     """A copy of `tree` with `value` at `path`, which may lead to a leaf, a subtree or None.
 
     `path` is a tuple of keys, one key, or a string: dotted, or as error messages spell it.
@@ -76,9 +78,9 @@ def at(tree: T, path: Any, value: Any) -> T:
         >>> tt.tree.at({"layers": [{"w": 1}, {"w": 2}]}, "layers.1.w", 5)
         {'layers': [{'w': 1}, {'w': 5}]}
     """
-    leaves, treedef = flatten(tree)
+    leaves, structure = flatten(tree)
     name = tuple(path) if isinstance(path, list) else path
-    paths = [known for known, _, _ in node_paths(treedef)]
+    paths = [known for known, _, _ in node_paths(structure)]
     matches = [known for known in paths if name in known.spellings()]
     if not matches:
         names = [known.dotted() for known in paths[1:21]]
@@ -87,4 +89,19 @@ def at(tree: T, path: Any, value: Any) -> T:
         raise Fault(
             f"{path!r} is ambiguous", f"it fits {matches[1]} too. Pass a tuple.", matches[0]
         )
-    return replace_at(treedef, leaves, matches[0], value)  # type: ignore[no-any-return]
+    pruned, span = _prune(structure, matches[0], 0)
+    leaves[span] = [value]
+    return unflatten(pruned, leaves)  # type: ignore[no-any-return]
+
+
+def _prune(structure: Structure, path: Sequence[Hashable], start: int) -> tuple[Structure, slice]:
+    """The structure with a leaf at `path`, and the span of the leaves that stood there."""
+    if structure is None or not path:
+        return None, slice(start, start + count_leaves(structure))
+    kind, record, metadata, children, _ = structure
+    is_on_path = [type(key) is type(path[0]) and same(key, path[0]) for key in keys_of(structure)]
+    place = is_on_path.index(True)
+    start += sum(map(count_leaves, children[:place]))
+    child, span = _prune(children[place], path[1:], start)
+    children = [*children[:place], child, *children[place + 1 :]]
+    return (kind, record, metadata, children, sum(map(count_leaves, children))), span

@@ -2,7 +2,8 @@
 
 import torch
 
-from .._ops.arguments import integer
+from .._arguments import integer
+from .._tree.errors import verb
 
 
 def get_default_device() -> torch.device:
@@ -10,10 +11,11 @@ def get_default_device() -> torch.device:
     return torch.device(get_gpu_name_if_available())
 
 
+@verb
 def get_gpu_name_if_available(gpu_index: int | None = None) -> str:
     """`"cuda"` or `"cuda:N"` if CUDA is available, or else `"cpu"`."""
     if gpu_index is not None:
-        gpu_index = integer("get_gpu_name_if_available", "gpu_index", gpu_index, 0)
+        gpu_index = integer("gpu_index", gpu_index, 0)
     if not torch.cuda.is_available():
         return "cpu"
     return "cuda" if gpu_index is None else f"cuda:{gpu_index}"

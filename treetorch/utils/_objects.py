@@ -2,21 +2,26 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
+import numpy as np
 from torch import Tensor
 
-from .._engine.attributes import read_attributes
-from .._engine.classes import ARRAY_TYPES, ATOM_TYPES, is_standard, package_of
-from .._engine.registry import node_of
+from .._tree.classes import ATOM_TYPES, is_standard, package_of
+from .._tree.errors import verb
+from .._tree.nodes.base import TREE
+from .._tree.record import OPEN, SEALED, Record, Role
+from .._tree.registry import record_of
+from .._tree.search import Search
 
 T = TypeVar("T")
 
 _MAX_PROPERTY_CHAIN = 16
 
 
-def get_tensors(object_: Any) -> list[Tensor]:
+@verb
+def get_tensors(object_: object) -> list[Tensor]:
     """The distinct tensors reachable from `object_`, in a stable order.
 
     It goes through nodes, modules, instance and class attributes, and then properties. A property
@@ -27,45 +32,51 @@ def get_tensors(object_: Any) -> list[Tensor]:
         >>> len(tt.utils.get_tensors({"model": torch.nn.Linear(2, 2), "x": torch.ones(2)}))
         3
     """
-    tensors = []
-    seen: dict[int, Any] = {}  # holds the objects, so that their ids are not reused
-    # Each object comes with the classes whose properties led to it. Stored objects go first.
-    stored: list[tuple[Any, tuple[type, ...]]] = [(object_, ())]
-    owners: deque[tuple[Any, tuple[type, ...]]] = deque()
-    while stored or owners:
-        if not stored:
-            owner, chain = owners.popleft()
-            stored += [(value, (*chain, type(owner))) for value in _properties(owner)][::-1]
-            continue
-        obj, chain = stored.pop()
-        if id(obj) in seen:
-            continue
-        seen[id(obj)] = obj
+    collector = _Collector()
+    collector.finds(object_)
+    while collector.owners:
+        owner, chain = collector.owners.popleft()
+        collector.chain = (*chain, type(owner))
+        for value in _properties(owner):
+            collector.finds(value)
+    return collector.tensors
+
+
+class _Collector(Search):
+    """A search that notes each tensor, and goes on."""
+
+    def __init__(self) -> None:
+        super().__init__(record_of)
+        self.holds_arrays = Search(record_of).finds
+        self.tensors: list[Tensor] = []
+        # The objects whose properties are still to be read, with the classes that led to them.
+        self.owners: deque[tuple[object, tuple[type, ...]]] = deque()
+        self.chain: tuple[type, ...] = ()
+
+    def role(self, record: Record) -> Role:
+        return SEALED if issubclass(record.cls, (np.ndarray, *ATOM_TYPES)) else OPEN
+
+    def parts(self, obj: object, record: Record) -> Iterable[object]:
         if isinstance(obj, Tensor):
-            tensors.append(obj)
-        elif not isinstance(obj, ARRAY_TYPES + ATOM_TYPES):
-            stored += [(part, chain) for part in _stored_parts(obj)][::-1]
-            if type(obj) not in chain and len(chain) < _MAX_PROPERTY_CHAIN:
-                owners.append((obj, chain))
-    return tensors
+            self.tensors.append(obj)
+            return ()
+        if record.cls not in self.chain and len(self.chain) < _MAX_PROPERTY_CHAIN:
+            self.owners.append((obj, self.chain))
+        in_order: list[object] = []
+        if record.node is not None:
+            with contextlib.suppress(Exception):  # its attributes are searched all the same
+                children, metadata = record.node.flatten(obj, TREE, self.holds_arrays)
+                in_order += [*children, *(metadata.keys or ())]
+        return [*in_order, *self.stored_parts(obj, record), *_class_members(obj)]
 
 
-def _class_members(obj: Any) -> Iterator[Any]:
+def _class_members(obj: object) -> Iterator[object]:
     for base in type(obj).__mro__:
         if not is_standard(base):
             yield from (member for name, member in vars(base).items() if name[:2] != "__")
 
 
-def _stored_parts(obj: Any) -> list[Any]:
-    parts = []
-    if (node := node_of(type(obj))) is not None:
-        with contextlib.suppress(Exception):  # its attributes are searched all the same
-            children, metadata = node.flatten(obj)
-            parts += [*children, *(metadata.keys or ())]
-    return [*parts, *read_attributes(obj).values(), *_class_members(obj)]
-
-
-def _properties(obj: Any) -> list[Any]:
+def _properties(obj: object) -> list[object]:
     values = []
     for member in _class_members(obj):
         # Those of tensordict, such as `data`, make new aliases of the entries.
@@ -75,7 +86,7 @@ def _properties(obj: Any) -> list[Any]:
     return values
 
 
-def is_namedtuple(object_: Any) -> bool:
+def is_namedtuple(object_: object) -> bool:
     """Whether `object_` is an instance of a named tuple class."""
     return isinstance(object_, tuple) and hasattr(type(object_), "_asdict")
 

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._engine.classes import ARRAY_TYPES
-from .._engine.errors import brief
-from .._ops.arrays import as_tensor, fits, is_numeric, torch_dtype
+from .._arrays.basics import as_tensor, fits, is_numeric, torch_dtype
+from .._arrays.numbers import check_nesting
+from .._tree.classes import ARRAY_TYPES
+from .._tree.errors import BadArgument, brief, verb
 
 
-def lengths_to_mask(*lengths: Any, **kwargs: Any) -> Tensor:
+@verb
+def lengths_to_mask(*lengths: object, **kwargs: Any) -> Tensor:
     """A bool tensor `[B, max_1, ..., max_k]` that is true inside each row's box.
 
     Args:
@@ -25,13 +27,13 @@ def lengths_to_mask(*lengths: Any, **kwargs: Any) -> Tensor:
     """
     device = kwargs.pop("device", None)
     if kwargs.pop("dtype", torch.bool) != torch.bool or kwargs or not lengths:
-        raise TypeError("lengths_to_mask: pass at least one set of lengths, and only device=.")
+        raise BadArgument(TypeError, "pass at least one set of lengths, and only device=.")
     if device is None:
         device = next((x.device for x in lengths if isinstance(x, Tensor)), None)
     sizes = [_whole_lengths(x) for x in lengths]
     counts = {x.numel() for x in sizes if x.ndim} or {1}
     if len(counts) > 1:
-        raise ValueError(f"lengths_to_mask: the sets of lengths differ in size: {sorted(counts)}.")
+        raise BadArgument(ValueError, f"the sets of lengths differ in size: {sorted(counts)}.")
     mask = torch.ones(counts.pop(), dtype=torch.bool, device=device)
     for size in sizes:
         positions = torch.arange(int(size.max()) if size.numel() else 0, device=device)
@@ -39,16 +41,17 @@ def lengths_to_mask(*lengths: Any, **kwargs: Any) -> Tensor:
     return mask
 
 
-def _whole_lengths(lengths: Any) -> Tensor:
+def _whole_lengths(lengths: object) -> Tensor:
     sizes = as_tensor(lengths) if isinstance(lengths, ARRAY_TYPES) else torch.as_tensor(lengths)
     whole = sizes.long()
     if sizes.squeeze().ndim > 1 or not bool(((whole == sizes) & (whole >= 0)).all()):
-        raise ValueError(
-            f"lengths_to_mask: expected a vector of whole lengths from 0 up, got {brief(lengths)}."
+        raise BadArgument(
+            ValueError, f"expected a vector of whole lengths from 0 up, got {brief(lengths)}."
         )
     return whole.reshape(-1) if whole.ndim else whole
 
 
+@verb
 def torch_equals_ignore_index(
     tensor: Tensor, tensor_other: Tensor, ignore_index: float | None = None
 ) -> bool:
@@ -59,7 +62,7 @@ def torch_equals_ignore_index(
         True
     """
     if not (isinstance(tensor, Tensor) and isinstance(tensor_other, Tensor)):
-        raise TypeError("torch_equals_ignore_index: expected two tensors.")
+        raise BadArgument(TypeError, "expected two tensors.")
     if tensor.shape != tensor_other.shape:
         return False
     equal = tensor == tensor_other
@@ -69,7 +72,8 @@ def torch_equals_ignore_index(
     return bool(equal.all())
 
 
-def to_tensor(v: Any, dtype: torch.dtype, device: torch.device | str | None = None) -> Tensor:
+@verb
+def to_tensor(v: object, dtype: torch.dtype, device: torch.device | str | None = None) -> Tensor:
     """`v` as a tensor of `dtype`, with no value truncated or wrapped.
 
     A tensor or NumPy array must have `dtype` already, and is not copied needlessly. Python numbers
@@ -80,21 +84,22 @@ def to_tensor(v: Any, dtype: torch.dtype, device: torch.device | str | None = No
         tensor([0., 1., 2.])
     """
     if not isinstance(dtype, torch.dtype):
-        raise TypeError(f"to_tensor: dtype must be a torch.dtype, got {dtype!r}.")
+        raise BadArgument(TypeError, f"dtype must be a torch.dtype, got {dtype!r}.")
     if isinstance(v, ARRAY_TYPES):
         if not is_numeric(v) or torch_dtype(v.dtype) != dtype:
-            raise ValueError(f"to_tensor: the array has {v.dtype}, not {dtype}. Cast it first.")
+            raise BadArgument(ValueError, f"the array has {v.dtype}, not {dtype}. Cast it first.")
         return as_tensor(v).to(device)
+    check_nesting(v)
     return torch.tensor(_checked_numbers(v, dtype), dtype=dtype, device=device)
 
 
-def _checked_numbers(value: Any, dtype: torch.dtype) -> Any:
+def _checked_numbers(value: object, dtype: torch.dtype) -> object:
     if isinstance(value, (*ARRAY_TYPES, np.generic)):
         value = value.tolist()
     if isinstance(value, int | float | complex):
         if not fits(value, dtype):
-            raise ValueError(f"to_tensor: {dtype} cannot hold {value!r}.")
+            raise BadArgument(ValueError, f"{dtype} cannot hold {value!r}.")
         return value if dtype.is_floating_point or dtype.is_complex else int(value.real)
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        raise TypeError(f"to_tensor: expected numbers, got {brief(value)}.")
+        raise BadArgument(TypeError, f"expected numbers, got {brief(value)}.")
     return [_checked_numbers(item, dtype) for item in value]

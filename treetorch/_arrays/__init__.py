@@ -1,0 +1,1 @@
+"""What is done to the arrays at the leaves: joining, padding, and making them of numbers."""

@@ -1,0 +1,93 @@
+"""Python and NumPy numbers, and lists of them, as tensors."""
+
+import functools
+import math
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from .._tree.builds import flatten
+from .._tree.errors import Fault
+
+_NUMBER_TYPES = (int, float, complex, np.number, np.bool_)
+
+_NESTING_TYPES = frozenset({list, tuple})
+# Nested lists of more numbers or dimensions than these are first held to the limits of a tree.
+_UNCHECKED_NUMBERS, _UNCHECKED_DIMENSIONS = 1 << 20, 8
+
+# Narrowest first. `struct` packs numbers several times faster than `torch.tensor` reads them.
+_PACKED = {bool: ("?", np.bool_), int: ("q", np.int64), float: ("d", np.float64)}
+
+
+def is_number_type(cls: type) -> bool:
+    return issubclass(cls, _NUMBER_TYPES) and not issubclass(cls, np.timedelta64)
+
+
+def numbers_to_tensor(values: Sequence[Any], kinds: set[type]) -> Tensor:
+    """A vector in a dtype that holds them all. `kinds` is the set of their types."""
+    if is_dynamo_compiling():
+        return torch.tensor(values, dtype=torch.float64 if float in kinds else None)
+    if not kinds <= _PACKED.keys():
+        array = np.array(values)
+        is_whole = all(issubclass(kind, (int, np.integer, np.bool_)) for kind in kinds)
+        if array.dtype.kind in ("biu" if is_whole else "fc"):
+            return torch.from_numpy(array)
+        # NumPy falls back on floats or objects where no integer dtype suits all the types.
+        values, kinds = [int(x) if is_whole else x for x in values], {int if is_whole else float}
+    code, dtype = _PACKED[float if float in kinds else bool if kinds == {bool} else int]
+    array = np.empty(len(values), dtype)
+    try:
+        struct.pack_into(f"{len(values)}{code}", array.data, 0, *values)
+    except (struct.error, OverflowError):
+        raise Fault("an integer does not fit in 64 bits", "keep such ids as strings.") from None
+    return torch.from_numpy(array)
+
+
+def check_nesting(lists: object) -> None:
+    """Have the walk refuse lists that contain themselves, or go beyond its limits."""
+    flatten(lists, lambda value: type(value) not in _NESTING_TYPES)
+
+
+def is_number_list(values: list[object]) -> bool:
+    """Whether `values` holds numbers, or equally long lists or tuples of them."""
+    return _as_array([values]) is not None
+
+
+def join_number_lists(lists: Sequence[list[object]]) -> Tensor | None:
+    """The lists end to end as one tensor, or None unless all hold numbers nested alike."""
+    array = _as_array(lists)
+    return (
+        None if array is None else numbers_to_tensor(array.numbers, array.kinds).view(array.shape)
+    )
+
+
+class _Array(NamedTuple):
+    numbers: list[object]
+    kinds: set[type]
+    shape: list[int]
+
+
+def _as_array(lists: Sequence[list[object]]) -> _Array | None:
+    values = _chained(lists)
+    shape, is_checked = [len(values)], False
+    while (kinds := set(map(type, values))) and kinds <= _NESTING_TYPES:
+        widths = set(map(len, values))
+        if len(widths) > 1:
+            return None
+        shape.append(widths.pop())
+        is_large = len(shape) > _UNCHECKED_DIMENSIONS or math.prod(shape) > _UNCHECKED_NUMBERS
+        if is_large and not is_checked:
+            for nested in lists:
+                check_nesting(nested)
+            is_checked = True
+        values = _chained(values)
+    return _Array(values, kinds, shape) if all(map(is_number_type, kinds)) else None
+
+
+def _chained(lists: Iterable[Iterable[object]]) -> list[Any]:
+    return functools.reduce(list.__iadd__, lists, [])

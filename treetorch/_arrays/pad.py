@@ -1,0 +1,116 @@
+"""Fill values, and padding arrays to a common shape."""
+
+import numbers
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._tree.classes import Array
+from .._tree.errors import BadArgument, Fault, brief, differs
+from .._tree.paths import Path
+from .._tree.structure import Structure, count_leaves, leaf_paths, node_paths
+from .basics import common_dtype, fits, torch_dtype
+
+Pad = float | Mapping[Any, float | None] | None
+
+
+class Fill(NamedTuple):
+    value: float
+    is_named: bool  # so it is checked against the dtype even when nothing needs padding
+
+    def as_dtype(self, dtype: torch.dtype) -> float:
+        if not fits(self.value, dtype):
+            raise Fault(
+                "the fill value does not fit",
+                f"{self.value!r} in {dtype}. Give this field its own: pad={{name: value, ...}}.",
+            )
+        return self.value if dtype.is_floating_point or dtype.is_complex else int(self.value)
+
+
+def fills_for(pad: Pad, structure: Structure) -> list[Fill | None]:
+    """The fill of each leaf. Of several names that lead to a leaf, the innermost wins."""
+    if pad is None:
+        return [None] * count_leaves(structure)
+    if not isinstance(pad, Mapping):
+        return [Fill(_number(pad), is_named=False)] * count_leaves(structure)
+    unused = dict(pad)
+    by_path: dict[tuple[Hashable, ...], Fill | None] = {}
+    for path, _, _ in node_paths(structure):
+        names = [name for name in _names_of(path) if name in pad]
+        for name in names:
+            unused.pop(name, None)
+        if not names:
+            by_path[path] = by_path.get(path[:-1])
+        elif pad[names[0]] is None:
+            by_path[path] = None
+        else:
+            by_path[path] = Fill(_number(pad[names[0]]), is_named=True)
+    paths = leaf_paths(structure)
+    if unused:
+        raise Fault(
+            f"pad names {next(iter(unused))!r}, which matches nothing",
+            f"the leaves are {[path.dotted() for path in paths[:20]]}.",
+        )
+    return [by_path[path] for path in paths]
+
+
+def _names_of(path: Path) -> list[Hashable]:
+    is_field = bool(path) and isinstance(path[-1], str)
+    return [*path.spellings(), *(path[-1:] if is_field else ())]
+
+
+def _number(value: float | None) -> float:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, numbers.Number):
+        raise BadArgument(
+            TypeError, f"pad must be a number, or map names to numbers. Got {brief(value)}."
+        )
+    return value
+
+
+def largest_shape(arrays: Sequence[Array]) -> list[int]:
+    first = arrays[0]
+    for position, array in enumerate(arrays):
+        if array.ndim != first.ndim:
+            raise differs(
+                position,
+                f"shape {tuple(array.shape)} against {tuple(first.shape)}. "
+                "Give them the same number of dimensions.",
+            )
+    return [max(sizes) for sizes in zip(*[array.shape for array in arrays], strict=True)]
+
+
+def corner(shape: Sequence[int], padded: Sequence[int], side: str) -> tuple[slice, ...]:
+    """Where an array of `shape` lies within its padding."""
+    if side == "right":
+        return tuple(slice(0, size) for size in shape)
+    return tuple(slice(full - size, full) for size, full in zip(shape, padded, strict=False))
+
+
+def pad_alike(arrays: Sequence[Any], fill: Fill, free_dim: int | None) -> Sequence[Array]:
+    """The arrays padded on the right to agree in every dimension but `free_dim`."""
+    is_torch = isinstance(arrays[0], Tensor)
+    largest = largest_shape(arrays)
+    shapes = [list(largest) for _ in arrays]
+    if free_dim is not None:
+        for shape, array in zip(shapes, arrays, strict=True):
+            shape[free_dim] = array.shape[free_dim]
+    is_needed = any(list(a.shape) != shape for a, shape in zip(arrays, shapes, strict=True))
+    if not (is_needed or fill.is_named):
+        return arrays
+    dtype: Any = common_dtype(arrays) if is_torch else np.result_type(*{a.dtype for a in arrays})
+    value = fill.as_dtype(dtype if is_torch else torch_dtype(dtype))
+    if not is_needed:
+        return arrays
+    padded = []
+    for array, shape in zip(arrays, shapes, strict=True):
+        full = (
+            array.new_full(shape, value, dtype=dtype) if is_torch else np.full(shape, value, dtype)
+        )
+        full[corner(array.shape, shape, "right")] = array
+        padded.append(full)
+    return padded

@@ -1,0 +1,107 @@
+"""`collate`."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any, Literal
+
+from torch.utils.data import get_worker_info
+
+from .._arguments import choice, inputs, integer
+from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.pad import Pad, fills_for
+from .._arrays.pad_samples import Padded, Padding
+from .._arrays.shared_memory import share
+from .._rows.kinds import ARRAY, CONSTANT
+from .._rows.rows import Rows
+from .._tree.builds import flatten_many, unflatten
+from .._tree.errors import BadArgument, Fault, verb
+from .._tree.nodes.base import RESHAPE
+from .._tree.structure import Structure, count_leaves, each_leaf
+from .leaf import LeafCollator
+from .samples import LazySamples
+
+
+@verb
+def collate(
+    samples: Iterable[object],
+    /,
+    *,
+    pad: Pad = None,
+    pad_side: Literal["right", "left"] = "right",
+    pad_to_multiple_of: int | None = None,
+    ragged: bool = False,
+    return_lengths: bool = False,
+) -> Any:
+    """Make a batch of samples: a drop-in `collate_fn` that keeps their classes.
+
+    Arrays and numbers become tensors, lists are transposed, and other leaves are gathered in a
+    `Column`. In a DataLoader worker, the tensors go straight into shared memory. Give options
+    through `functools.partial`.
+
+    Args:
+        samples: At least one sample, all of one structure.
+        pad: A fill value, or a mapping from field name or path to one. Every dimension that
+            differs is padded, and a list of numbers is then one sequence.
+        pad_side: The side on which the fill goes.
+        pad_to_multiple_of: Round up the dimensions that differ, and the length of every
+            sequence or vector that `pad` covers.
+        ragged: Gather arrays whose shapes differ and that `pad` does not cover, and other lists
+            without arrays, in a `Column`.
+        return_lengths: Return `(batch, lengths)`. `lengths` has the structure of the batch:
+            `[B]` for a leaf that `pad` covers, `[B, ndim]` if a later dimension was padded, and
+            None for other leaves.
+
+    Examples:
+        >>> tt.collate([{"ids": [5, 6], "text": "hi"}, {"ids": [7], "text": "yo"}], pad=0)
+        {'ids': tensor([[5, 6], [7, 0]]), 'text': Column(['hi', 'yo'])}
+    """
+    padding = _padding(pad, pad_side, pad_to_multiple_of)
+    in_worker = get_worker_info() is not None
+    is_plain = padding is None and not (ragged or return_lengths)
+    if type(samples) is LazySamples and samples.is_untouched and is_plain:
+        try:
+            return _collate_gathered(samples.rows, in_worker)
+        except Fault:  # the plain path meets the same fault, and knows its whole path
+            pass
+    collator = LeafCollator(padding, ragged=ragged, defers=in_worker)
+    groups, structure = flatten_many(inputs(samples), collator.is_leaf, RESHAPE)
+    leaves = each_leaf(structure, collator.collate, groups, fills_for(pad, structure))
+    lengths: list[object] = (
+        [x.lengths if type(x) is Padded else None for x in leaves] if return_lengths else []
+    )
+    if padding is not None:
+        leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves]
+    if in_worker:
+        shared = share(leaves + lengths)
+        leaves, lengths = shared[: len(leaves)], shared[len(leaves) :]
+    batch = unflatten(structure, leaves)
+    return (batch, unflatten(structure, lengths)) if return_lengths else batch
+
+
+def _padding(pad: Pad, side: str, multiple: int | None) -> Padding | None:
+    if pad is None and side == "right" and multiple is None:
+        return None
+    choice("pad_side", side, ("right", "left"))
+    if pad is None:
+        raise BadArgument(ValueError, "pad_side and pad_to_multiple_of need pad=<fill value>.")
+    if multiple is None:
+        return Padding(side, 1)
+    return Padding(side, integer("pad_to_multiple_of", multiple, 1))
+
+
+def _collate_gathered(rows: Rows, in_worker: bool) -> object:
+    """The arrays are stacked already. The other leaves are collated from their values."""
+    collator = LeafCollator(None, ragged=False, defers=False)
+    leaves: list[object] = []
+    structures: list[Structure] = []
+    for leaf, kind in zip(rows.leaves, rows.kinds, strict=True):
+        if kind == ARRAY and is_numeric(leaf):
+            leaves.append(as_tensor(leaf))
+            structures.append(None)
+            continue
+        values = [leaf] * rows.count if kind == CONSTANT else list(leaf)
+        groups, structure = flatten_many(values, collator.is_leaf, RESHAPE)
+        leaves += each_leaf(structure, collator.collate, groups, fills_for(None, structure))
+        structures.append(structure)
+    remaining = iter(share(leaves) if in_worker else leaves)
+    return rows.build([unflatten(s, list(islice(remaining, count_leaves(s)))) for s in structures])

@@ -1,0 +1,166 @@
+"""`all_reduce`."""
+
+import functools
+import pickle
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .._arguments import choice
+from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.numbers import is_number_type, numbers_to_tensor
+from .._rows.kinds import one_constant
+from .._tree.builds import flatten, unflatten
+from .._tree.classes import ARRAY_TYPES
+from .._tree.errors import Fault, brief, differs, verb
+from .._tree.hidden import HiddenArrays
+from .._tree.structure import Structure, each_leaf
+from .collectives import (
+    Outline,
+    ProcessGroup,
+    check_outlines,
+    has_process_group,
+    share_outcome,
+    transport_device,
+)
+
+T = TypeVar("T")
+
+_OPS = ("sum", "mean", "min", "max")
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class _Prepared(NamedTuple):
+    leaves: list[object]
+    tensors: list[Tensor | None]
+    structure: Structure
+    outline: Outline
+
+
+@verb
+def all_reduce(
+    tree: T, op: Literal["sum", "mean", "min", "max"] = "sum", *, group: ProcessGroup = None
+) -> T:
+    """A new tree with each array and number reduced over the ranks. Other leaves must be equal.
+
+    It takes one collective a dtype. Integers and booleans are summed in int64 and averaged in
+    float64, and half precision is reduced in float32. Without a process group, the result has
+    the values of `tree`.
+
+    Args:
+        tree: This rank's values, of the same shapes on every rank.
+        op: The reduction.
+        group: The process group, by default the world.
+
+    Examples:
+        >>> tt.distributed.all_reduce({"correct": torch.tensor(30), "seen": 32})
+        {'correct': tensor(30), 'seen': 32}
+    """
+
+    def prepare() -> tuple[_Prepared, tuple[str, Outline]]:
+        choice("op", op, _OPS)
+        leaves, structure = flatten(tree)
+        tensors = each_leaf(structure, functools.partial(_as_tensor, HiddenArrays()), leaves)
+        summaries = [
+            leaf if tensor is None else _Header(tuple(tensor.shape), tensor.dtype)
+            for leaf, tensor in zip(leaves, tensors, strict=True)
+        ]
+        outline = Outline(structure, summaries)
+        return _Prepared(leaves, tensors, structure, outline), (op, outline)
+
+    def compare(messages: Sequence[tuple[str, Outline]]) -> list[torch.dtype | None]:
+        ops, outlines = zip(*messages, strict=True)
+        if len(set(ops)) > 1:
+            raise Fault("the ranks ask for different reductions", f"{ops}. Pass the same op.")
+        check_outlines(outlines)
+        groups = [[other.summary(name) for other in outlines] for name in outline.names]
+        return each_leaf(structure, functools.partial(_result_dtype, op), groups)
+
+    if has_process_group():
+        (leaves, tensors, structure, outline), sent = share_outcome(prepare, group)
+        dtypes, _ = share_outcome(lambda: (compare(list(map(pickle.loads, sent))), None), group)
+        tensors = _reduce(tensors, dtypes, outline.names, op, group)
+    else:
+        (leaves, tensors, structure, outline), message = prepare()
+        dtypes = compare([message])
+    return unflatten(structure, list(map(_like, leaves, tensors, dtypes)))  # type: ignore[no-any-return]
+
+
+def _as_tensor(hidden: HiddenArrays, leaf: object) -> Tensor | None:
+    if isinstance(leaf, ARRAY_TYPES):
+        if isinstance(leaf, Tensor) and (leaf.is_meta or leaf.layout is not torch.strided):
+            raise Fault("cannot reduce a sparse or meta tensor", "pass a dense one with data.")
+        if not is_numeric(leaf):
+            raise Fault(f"cannot reduce an array of {leaf.dtype}", "use all_gather for rows.")
+        return as_tensor(leaf).detach()
+    if is_number_type(type(leaf)):
+        return numbers_to_tensor([leaf], {type(leaf)})[0]
+    hidden.refuse(leaf)
+    return None
+
+
+def _result_dtype(op: str, summaries: Sequence[Any]) -> torch.dtype | None:
+    first = summaries[0]
+    for rank, summary in enumerate(summaries):
+        is_header = isinstance(summary, _Header)
+        if is_header != isinstance(first, _Header) or (is_header and summary.shape != first.shape):
+            found, wanted = (
+                f"shape {x.shape}" if isinstance(x, _Header) else brief(x) for x in (summary, first)
+            )
+            raise differs(rank, f"{found} against {wanted}. Use all_gather for rows.")
+    if not isinstance(first, _Header):
+        one_constant(summaries)
+        return None
+    dtype: torch.dtype = functools.reduce(torch.promote_types, {x.dtype for x in summaries})
+    if op in ("min", "max") and dtype.is_complex:
+        raise Fault(f"complex numbers have no {op}", "reduce their magnitudes instead.")
+    if op in ("min", "max") or dtype.is_floating_point or dtype.is_complex:
+        return dtype
+    return torch.float64 if op == "mean" else torch.int64
+
+
+def _reduce(
+    tensors: list[Any],
+    dtypes: list[torch.dtype | None],
+    names: list[str],
+    op: str,
+    group: ProcessGroup,
+) -> list[Tensor | None]:
+    by_dtype: dict[torch.dtype, list[int]] = {}
+    for _, position in sorted(zip(names, range(len(names)), strict=True)):  # alike on all ranks
+        if (dtype := dtypes[position]) is not None:
+            is_whole = not (dtype.is_floating_point or dtype.is_complex)
+            narrowest = torch.int64 if is_whole else torch.float32
+            by_dtype.setdefault(torch.promote_types(dtype, narrowest), []).append(position)
+    results = list(tensors)
+    device = transport_device(group)
+    reduction = getattr(dist.ReduceOp, "SUM" if op == "mean" else op.upper())
+    for dtype, positions in by_dtype.items():
+        buffer = torch.cat([tensors[i].to(device, dtype).reshape(-1) for i in positions])
+        dist.all_reduce(buffer, reduction, group=group)
+        if op == "mean":
+            buffer /= dist.get_world_size(group)
+        pieces = buffer.split_with_sizes([tensors[i].numel() for i in positions])
+        for position, piece in zip(positions, pieces, strict=True):
+            results[position] = piece.view(tensors[position].shape)
+    return results
+
+
+def _like(leaf: object, tensor: Tensor | None, dtype: torch.dtype | None) -> object:
+    """The reduced `tensor` as the kind of value that `leaf` is."""
+    if tensor is None:
+        return leaf
+    result = tensor.to(leaf.device if isinstance(leaf, Tensor) else "cpu", dtype, copy=True)
+    if isinstance(leaf, Tensor):
+        return result
+    if isinstance(leaf, np.ndarray):
+        return result.numpy()
+    return result.numpy()[()] if isinstance(leaf, np.generic) else result.item()

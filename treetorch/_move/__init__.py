@@ -1,0 +1,1 @@
+"""`to` and the conversions, which replace each array and keep all else."""

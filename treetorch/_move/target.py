@@ -1,0 +1,97 @@
+"""The arguments of `Tensor.to`, parsed once for a whole tree."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._tree.conversion import TensorRule
+from .._tree.errors import BadArgument
+
+_PYTHON_DTYPES = {
+    float: torch.float64,
+    int: torch.int64,
+    bool: torch.bool,
+    complex: torch.complex128,
+}
+# These have no arguments to parse.
+_CASTS: dict[object, Callable[[Tensor], Tensor]] = {
+    torch.float16: Tensor.half,
+    torch.bfloat16: Tensor.bfloat16,
+    torch.float32: Tensor.float,
+    torch.float64: Tensor.double,
+}
+_FLAGS = ("non_blocking", "copy")
+_KEYWORDS = ("device", "dtype", "tensor", "other", *_FLAGS, "memory_format")
+_CPU = torch.device("cpu")
+
+
+class Target:
+    def __init__(
+        self, args: tuple[object, ...], kwargs: dict[str, object], floating_only: bool
+    ) -> None:
+        self.args, self.kwargs, self.floating_only = args, kwargs, floating_only
+        options = _by_name(args, kwargs)
+        device, dtype = options.pop("device", None), options.pop("dtype", None)
+        if not (device is None or isinstance(device, torch.device)):
+            device = torch.device(device)
+        if not (dtype is None or isinstance(dtype, torch.dtype)):
+            if not (isinstance(dtype, type) and dtype in _PYTHON_DTYPES):
+                raise BadArgument(TypeError, f"dtype must be a torch.dtype, got {dtype!r}.")
+            dtype = _PYTHON_DTYPES[dtype]
+        for name, value in options.items():
+            if not isinstance(value, bool if name in _FLAGS else torch.memory_format):
+                raise BadArgument(TypeError, f"{value!r} is not a valid {name}.")
+        self.device: torch.device | None = device
+        self.dtype: torch.dtype | None = dtype
+        self.always_converts = "memory_format" in options or options.get("copy", False)
+        # An override of `to` is given just the keywords that the caller gave.
+        self.placement = options if device is None else {**options, "device": device}
+        self.cast = self.placement if dtype is None else {**self.placement, "dtype": dtype}
+
+    def move(self, tensor: Tensor) -> Tensor:
+        if self.floating_only and not tensor.is_floating_point():
+            return tensor.to(**self.placement)
+        return tensor.to(**self.cast)
+
+    def rule(self) -> TensorRule:
+        """`move` at its fastest. Seeing that a tensor fits takes far less than calling `to`."""
+        if self.always_converts:
+            return self.move, ()
+        dtype = () if self.dtype is None else (("dtype", self.dtype),)
+        if self.device is not None:
+            device = ("is_cpu", True) if self.device == _CPU else ("device", self.device)
+            return self.move, (device, *dtype)
+        is_plain_cast = not (self.placement or self.floating_only)
+        return _CASTS.get(self.dtype, self.move) if is_plain_cast else self.move, dtype
+
+
+def _by_name(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Any]:
+    """The arguments that are not None, with a tensor to be like spelt as its device and dtype."""
+    first = args[0] if args else None
+    if len(args) == 1 and not kwargs and type(first) in (str, torch.device, torch.dtype):
+        return {"dtype" if type(first) is torch.dtype else "device": first}  # the usual call
+    names: tuple[str, ...] = ("device", "dtype", *_FLAGS)
+    if isinstance(first, Tensor):
+        names = ("tensor", *_FLAGS)
+    elif isinstance(first, (torch.dtype, type)):
+        names = ("dtype", *_FLAGS)
+    if len(args) > len(names):
+        raise BadArgument(
+            TypeError, f"too many arguments. After the tree it takes {', '.join(names)}."
+        )
+    named = dict(zip(names, args, strict=False))
+    for name, value in kwargs.items():
+        if name in named or name not in _KEYWORDS:
+            raise BadArgument(
+                TypeError, f"unexpected or repeated argument {name!r}. See Tensor.to."
+            )
+        named[name] = value
+    named = {name: value for name, value in named.items() if value is not None}
+    like = named.pop("tensor", named.pop("other", None))
+    if like is None:
+        return named
+    if not isinstance(like, Tensor) or "device" in named or "dtype" in named:
+        raise BadArgument(TypeError, "pass a tensor to be like, or a device and dtype.")
+    return {**named, "device": like.device, "dtype": like.dtype}

@@ -1,1 +1,0 @@
-"""The verbs, each flatten, operate on leaves, unflatten."""

@@ -1,0 +1,1 @@
+"""Trees as rows: counting, selecting, writing and joining them."""

@@ -1,0 +1,173 @@
+"""`assign_`."""
+
+import functools
+import numbers
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arrays.basics import as_tensor, fits, indexable, is_numeric, torch_dtype
+from .._arrays.overlap import Footprint
+from .._tree.builds import flatten_many
+from .._tree.classes import ARRAY_TYPES, Array
+from .._tree.column import CopiedColumn
+from .._tree.errors import Fault, brief, verb
+from .._tree.nodes.base import ROWS
+from .._tree.structure import each_leaf
+from .kinds import ARRAY, COLUMN, Classifier, Kind, one_constant
+from .rows import Rows
+from .selection import Selection
+
+T = TypeVar("T")
+
+Write = Callable[[], None]
+
+
+@verb
+def assign_(tree: T, idx: object, values: object) -> T:
+    """`array[idx] = value` for every array and column of `tree`, which is returned.
+
+    `values` has the structure of `tree`. Its leaves are arrays or numbers that broadcast.
+    Everything is checked before anything is written, and no value is truncated or wrapped.
+
+    Examples:
+        >>> buffer = {"obs": torch.zeros(2, 2), "done": torch.zeros(2, dtype=torch.bool)}
+        >>> tt.assign_(buffer, 1, {"obs": torch.ones(2), "done": True})["done"]
+        tensor([False,  True])
+    """
+    selection = Selection(idx)
+    classifier = Classifier()
+    pairs, structure = flatten_many([tree, values], classifier.starts_with_column, ROWS)
+    rows = Rows([target for target, _ in pairs], structure, classifier)
+    written = Footprint([leaf for leaf in rows.leaves if isinstance(leaf, ARRAY_TYPES)])
+
+    def plan(pair: Sequence[Any], kind: Kind) -> Write | None:
+        target, value = pair
+        if kind == ARRAY:
+            return _plan_array(target, selection.key_for(target), value, written)
+        if kind == COLUMN:
+            return _plan_column(target, selection, value)
+        one_constant(pair)
+        return None
+
+    for write in each_leaf(structure, plan, pairs, rows.kinds):
+        if write is not None:
+            write()
+    return tree
+
+
+def _plan_array(target: Any, key: Any, value: Any, written: Footprint) -> Write:
+    _check_writable(target)
+    if isinstance(target, Tensor) and torch.is_grad_enabled():
+        _check_graph_allows(target, value)
+    is_numpy = isinstance(target, np.ndarray)
+    shape = tuple(np.shape(target[key]) if is_numpy else indexable(target)[key].shape)
+    if is_numeric(target):
+        value = _cast(value, torch_dtype(target.dtype))
+        if written.overlaps(value):  # an earlier write could change it
+            value = value.clone()
+        if is_numpy:
+            value = value.numpy(force=True)
+        else:
+            target, value = indexable(target), indexable(value)
+            value = value if value.is_cpu and target.is_cpu else value.to(target.device)
+    else:
+        value = np.array(value)
+        if not np.can_cast(value.dtype, target.dtype):
+            raise Fault(
+                "a value does not fit", f"{value.dtype} into {target.dtype}. Cast it first."
+            )
+    given = tuple(value.shape)
+    if given != shape and not _broadcasts(given, shape):
+        raise Fault(
+            "a value has the wrong shape", f"{given} does not broadcast to {shape}. Reshape it."
+        )
+    return functools.partial(operator.setitem, target, key, value if given else value[()])
+
+
+def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(given[::-1], shape[::-1], strict=False)
+    return len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def _check_writable(target: Array) -> None:
+    if isinstance(target, np.ndarray):
+        problem = "" if target.flags.writeable else "it is read-only. Copy it first."
+    elif target.is_inference() and not torch.is_inference_mode_enabled():
+        problem = "it was made in inference mode. Clone it first."
+    elif target.layout is not torch.strided:
+        problem = "it is sparse. Make it dense first."
+    elif not target.is_contiguous() and _is_expanded(target):
+        problem = "it is expanded, so its rows share memory. Clone it first."
+    else:
+        problem = ""
+    if problem:
+        raise Fault("cannot write to the array", problem)
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return any(s == 0 and n > 1 for s, n in zip(tensor.stride(), tensor.shape, strict=True))
+
+
+def _check_graph_allows(target: Tensor, value: object) -> None:
+    """Autograd refuses writes into leaves and some views. Writing no rows finds out which."""
+    if target.requires_grad or getattr(value, "requires_grad", False):
+        nothing = target[:0]
+        is_differentiable = target.is_floating_point() or target.is_complex()
+        try:
+            nothing.copy_(torch.empty_like(nothing).requires_grad_(is_differentiable))
+        except RuntimeError as error:
+            raise Fault(
+                "autograd forbids the write", "clone the array, or assign under torch.no_grad()."
+            ) from error
+
+
+def _cast(value: object, dtype: torch.dtype) -> Tensor:
+    if type(value) is Tensor and value.dtype is dtype:
+        return value
+    if isinstance(value, numbers.Number | np.bool_):
+        value = np.asarray(value)
+    if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)):
+        raise Fault("the values differ from the tree", f"{brief(value)} against an array.")
+    tensor = as_tensor(value)
+    if not torch.can_cast(tensor.dtype, dtype):
+        raise Fault("a value does not fit", f"{tensor.dtype} into {dtype}. Cast it first.")
+    cast = tensor.to(dtype)
+    if cast is tensor or tensor.is_meta or not tensor.numel():
+        return cast
+    if dtype.is_floating_point or dtype.is_complex:
+        is_lost = bool((cast.isinf() & ~tensor.isinf()).any())
+    else:
+        host = tensor.numpy(force=True)
+        is_lost = not (fits(host.min().item(), dtype) and fits(host.max().item(), dtype))
+    if is_lost:
+        raise Fault(
+            "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
+        )
+    return cast
+
+
+def _plan_column(column: list[object], selection: Selection, value: object) -> Write:
+    if isinstance(column, CopiedColumn):
+        raise Fault(
+            "cannot write to per-row state",
+            "its owner keeps it privately. Assign into a plain dict of the tensors instead.",
+        )
+    positions: Any = selection.positions(len(column))
+    if isinstance(positions, int):
+        positions, value = [positions], [value]
+    if len(selection.parts) > 1 or (positions and isinstance(positions[0], list)):
+        raise Fault("a column has one dimension", "assign whole rows, with a flat index.")
+    if not isinstance(value, list) or len(value) != len(positions):
+        raise Fault("a column needs one value a row", f"{brief(value)} for {len(positions)} rows.")
+    updates = list(zip(positions, value, strict=True))
+
+    def write() -> None:
+        for position, entry in updates:
+            column[position] = entry
+
+    return write

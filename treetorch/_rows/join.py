@@ -1,0 +1,168 @@
+"""`cat` and `stack`."""
+
+from collections.abc import Iterable
+from typing import Literal, TypeVar
+
+from .._arguments import choice, inputs, integer
+from .._arrays.join import join_arrays
+from .._arrays.numbers import is_number_type, numbers_to_tensor
+from .._arrays.pad import Fill, Pad, fills_for
+from .._tree.builds import flatten_many, unflatten
+from .._tree.classes import ARRAY_TYPES, Array
+from .._tree.column import Column, CopiedColumn
+from .._tree.errors import Fault, kind_differs, verb
+from .._tree.hidden import HiddenArrays
+from .._tree.nodes.base import RESHAPE
+from .._tree.structure import Group, Structure, each_leaf
+from .kinds import (
+    ARRAY,
+    COLUMN,
+    Classifier,
+    no_array,
+    one_constant,
+    view_along,
+    wrong_column_length,
+)
+
+T = TypeVar("T")
+
+
+@verb
+def cat(
+    trees: Iterable[T],
+    /,
+    dim: int = 0,
+    *,
+    pad: Pad = None,
+    scalars: Literal["stack"] | None = None,
+) -> T:
+    """Join the rows of trees of one structure, such as the outputs of a model for each batch.
+
+    Arrays are concatenated, columns are chained, and constants must be equal.
+
+    Args:
+        trees: At least one tree.
+        dim: The dimension that holds the rows.
+        pad: A fill value, or a mapping from field name or path to one. The other dimensions are
+            padded on the right where they differ.
+        scalars: With `"stack"`, each 0-d array and number becomes a vector, one entry an input.
+
+    Examples:
+        >>> outputs = [{"y": torch.ones(2), "loss": 0.5}, {"y": torch.zeros(1), "loss": 1.5}]
+        >>> tt.cat(outputs, scalars="stack")
+        {'y': tensor([1., 1., 0.]), 'loss': tensor([0.5000, 1.5000], dtype=torch.float64)}
+    """
+    dim = integer("dim", dim)
+    choice("scalars", scalars, (None, "stack"))
+    classifier = Classifier()
+
+    def are_columns(group: Group) -> bool:
+        if type(group[0]) is list and not group[0]:  # an input without rows does not tell
+            return any(classifier.is_column(value) for value in group)
+        return classifier.is_column(group[0])
+
+    groups, structure = flatten_many(inputs(trees), are_columns, view_along(dim))
+    leaves = cat_groups(structure, groups, classifier, dim, pad, stacks_scalars=scalars is not None)
+    return unflatten(structure, leaves)  # type: ignore[no-any-return]
+
+
+@verb
+def stack(trees: Iterable[T], /, dim: int = 0, *, pad: Pad = None) -> T:
+    """Stack the arrays of trees of one structure along a new dimension. The rest must be equal.
+
+    This is for parameters, ensembles and time steps. Samples go to `collate`.
+
+    Examples:
+        >>> tt.stack([{"w": torch.zeros(2), "act": "relu"}] * 3)["w"].shape
+        torch.Size([3, 2])
+    """
+    dim = integer("dim", dim)
+    groups, structure = flatten_many(inputs(trees), _are_copied_columns, RESHAPE)
+    hidden = HiddenArrays()
+
+    def stack_leaf(values: Group, fill: Fill | None) -> object:
+        if isinstance(values[0], ARRAY_TYPES):
+            return join_arrays(values, dim, fill, stacks=True)
+        if isinstance(values[0], CopiedColumn):
+            if dim != 0:
+                raise Fault("per-row values have one dimension", "stack them along dim=0.")
+            return Column(values)
+        hidden.refuse(values[0])
+        return one_constant(values, "Use tt.collate to gather the values of samples.")
+
+    leaves = each_leaf(structure, stack_leaf, groups, fills_for(pad, structure))
+    _require_array(leaves)
+    return unflatten(structure, leaves)  # type: ignore[no-any-return]
+
+
+def cat_groups(
+    structure: Structure,
+    groups: list[Group],
+    classifier: Classifier,
+    dim: int,
+    pad: Pad,
+    *,
+    stacks_scalars: bool = False,
+) -> list[object]:
+    """Join what the inputs have at each leaf."""
+
+    def cat_leaf(values: Group, fill: Fill | None) -> object:
+        first = values[0]
+        kind = classifier.kind_of(first)
+        if kind == COLUMN:
+            return _chain(values, classifier)
+        if kind == ARRAY and first.ndim:
+            return join_arrays(values, dim, fill, stacks=False)
+        if stacks_scalars and (kind == ARRAY or is_number_type(type(first))):
+            return _stack_scalars(values)
+        hint = 'Pass scalars="stack" to cat to get one entry an input.'
+        if kind == ARRAY:
+            raise Fault("a 0-d array", f"it has no rows to join. {hint}")
+        is_number = is_number_type(type(first))
+        return one_constant(values, hint if is_number else "Put per-row values in a list.")
+
+    leaves = each_leaf(structure, cat_leaf, groups, fills_for(pad, structure))
+    _require_array(leaves)
+    if any(isinstance(leaf, list) for leaf in leaves):
+        arrays = [g for g in groups if isinstance(g[0], ARRAY_TYPES) and g[0].ndim]
+        each_leaf(structure, lambda values: _check_lengths(values, arrays, dim), groups)
+    return leaves
+
+
+def _are_copied_columns(values: Group) -> bool:
+    return isinstance(values[0], CopiedColumn)
+
+
+def _require_array(leaves: list[object]) -> None:
+    for leaf in leaves:
+        if isinstance(leaf, ARRAY_TYPES):
+            return
+    raise no_array()
+
+
+def _chain(values: Group, classifier: Classifier) -> list[object]:
+    chained: list[object] = []
+    for position, value in enumerate(values):
+        if not classifier.may_be_column(value):
+            raise kind_differs(position, value, values[0])
+        chained += value
+    return Column(chained) if any(isinstance(value, Column) for value in values) else chained
+
+
+def _check_lengths(values: Group, arrays: list[Group], dim: int) -> None:
+    # all_gather cannot tell an empty list from a column, so a list that is empty in all may stay.
+    if not (arrays and (type(values[0]) is list or isinstance(values[0], Column)) and any(values)):
+        return
+    for position, column in enumerate(values):
+        if not any(group[position].shape[dim] == len(column) for group in arrays):
+            rows = arrays[0][position].shape[dim]
+            raise wrong_column_length(len(column), rows, f" in input {position}")
+
+
+def _stack_scalars(values: Group) -> Array:
+    if isinstance(values[0], ARRAY_TYPES):
+        return join_arrays(values, 0, None, stacks=True)
+    for position, value in enumerate(values):
+        if not is_number_type(type(value)):
+            raise kind_differs(position, value, values[0])
+    return numbers_to_tensor(values, {type(value) for value in values})

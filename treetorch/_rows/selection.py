@@ -1,0 +1,129 @@
+"""An index, checked once and applied to each leaf."""
+
+from collections.abc import Sequence
+from types import EllipsisType
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from .._arrays.basics import as_tensor, selects_fast, take
+from .._tree.classes import Array
+from .._tree.errors import BadArgument, Fault, brief
+from .._tree.nodes.base import RESHAPE, ROWS, View
+from .kinds import column_like
+from .rows import Rows
+
+Part = int | slice | Tensor | EllipsisType | None
+# A position, or a sequence of them that is nested like the index.
+Positions: TypeAlias = "int | Sequence[Positions]"
+
+
+class Selection:
+    """One index, in the forms that select the same rows of tensors, NumPy arrays and columns."""
+
+    def __init__(self, idx: object) -> None:
+        self.is_tuple = isinstance(idx, tuple)
+        self.parts = tuple([_normalise(x) for x in (idx if isinstance(idx, tuple) else (idx,))])
+        self.first = self.parts[0] if self.parts else slice(None)
+        self.is_basic = not self.is_tuple and type(self.first) in (int, slice)
+        is_vector = isinstance(self.first, Tensor) and self.first.ndim <= 1
+        is_simple = is_vector or type(self.first) in (int, slice)
+        self.view: View = ROWS if is_simple and len(self.parts) == 1 else RESHAPE
+        self.gathered = _gathered(self.first) if self.view == ROWS else None
+
+    def apply(self, rows: Rows) -> list[object]:
+        return rows.map(self.of_array, self.of_column)
+
+    def key_for(self, array: Array) -> Any:
+        if self.is_basic:
+            return self.first
+        if isinstance(array, Tensor):
+            parts = [_reachable(part, array) for part in self.parts]
+            return tuple(parts) if self.is_tuple else parts[0]
+        # NumPy would take a tensor of one element for an integer.
+        return tuple(x.cpu().numpy() if isinstance(x, Tensor) else x for x in self.parts)
+
+    def of_array(self, array: Array) -> object:
+        rows = self.gathered
+        if rows is not None and isinstance(array, Tensor) and array.is_cpu and selects_fast(array):
+            try:
+                return array.index_select(0, rows)
+            except (IndexError, RuntimeError):  # negative, which `[]` takes, or out of range
+                pass
+        return take(array, self.key_for(array))
+
+    def of_column(self, column: list[object]) -> object:
+        return _pick(column, self.positions(len(column)))
+
+    def positions(self, count: int) -> Positions:
+        first = self.first
+        if isinstance(first, slice):
+            if sum(isinstance(part, Tensor) and part.ndim > 0 for part in self.parts) < 2:
+                return range(count)[first]
+        elif type(first) is int:
+            return first
+        elif isinstance(first, Tensor) and self._keeps_shape(first):
+            if first.dtype != torch.bool:
+                return first.tolist()
+            if first.ndim == 1:
+                return first.nonzero()[:, 0].tolist()
+        raise Fault(
+            "a column has one dimension",
+            "this index does not say plainly which rows it takes. Start it with an integer, a "
+            "slice, positions or a 1-d mask, and index the other dimensions in a second call.",
+        )
+
+    def _keeps_shape(self, first: Tensor) -> bool:
+        """Whether no later part of the index broadcasts the first one to another shape."""
+        others = [part.shape for part in self.parts[1:] if isinstance(part, Tensor)]
+        if first.dtype == torch.bool:
+            return all(len(shape) <= 1 for shape in others)
+        return first.ndim == 0 or np.broadcast_shapes(first.shape, *others) == first.shape
+
+
+def _gathered(part: Part) -> Tensor | None:
+    """The positions, if `index_select` may be tried. Traced code could not catch its refusal."""
+    if isinstance(part, Tensor) and part.dtype == torch.int64 and part.ndim == 1 and part.is_cpu:
+        return None if is_dynamo_compiling() else part
+    return None
+
+
+def _reachable(part: Part, array: Tensor) -> Part:
+    return part.to(array.device) if isinstance(part, Tensor) and not part.is_cpu else part
+
+
+def _pick(column: list[object], positions: Any) -> object:
+    if isinstance(positions, int):
+        return column[positions]
+    if positions and isinstance(positions[0], list):
+        return column_like(column, [_pick(column, nested) for nested in positions])
+    return column_like(column, [column[position] for position in positions])
+
+
+def _normalise(part: object) -> Part:
+    if part is None or part is Ellipsis or isinstance(part, int):
+        return part
+    if type(part) is Tensor and part.dtype is torch.int64:
+        return part
+    if isinstance(part, slice):
+        if part.step is not None and part.step < 0:
+            raise BadArgument(
+                ValueError, "tensors take no negative step. Pass the positions instead."
+            )
+        return part
+    if isinstance(part, np.ndarray):
+        part = as_tensor(part)
+    elif isinstance(part, (list, tuple, range)):
+        part = torch.tensor(part, dtype=None if len(part) else torch.int64, device="cpu")
+    elif isinstance(part, np.integer):
+        return int(part)
+    if not isinstance(part, Tensor) or part.is_floating_point() or part.is_complex():
+        raise BadArgument(TypeError, f"expected integers, a slice or a mask, got {brief(part)}.")
+    if part.dtype == torch.uint8:
+        raise BadArgument(
+            TypeError, "uint8 is a mask to torch but positions to NumPy. Use bool or int64."
+        )
+    return part if part.dtype == torch.bool else part.long()

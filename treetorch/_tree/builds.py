@@ -1,0 +1,49 @@
+"""The functions of the walk, each of which runs in the build that suits its call."""
+
+import importlib
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import TypeVar, cast
+
+from torch.compiler import is_dynamo_compiling
+
+from . import walk as interpreted
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def _load_eager_build() -> ModuleType:
+    if os.environ.get("TREETORCH_PURE", "") not in ("", "0"):
+        return interpreted
+    try:
+        return importlib.import_module(".compiled_walk", __package__)
+    except ModuleNotFoundError:  # it was installed without a compiler
+        return interpreted
+
+
+_eager = _load_eager_build()
+
+COMPILED = _eager is not interpreted
+"""Whether the compiled walk is in use. `TREETORCH_PURE=1` in the environment turns it off."""
+
+
+def _in_both_builds(function: F, traced: Callable[..., object] | None = None) -> F:
+    eager, in_graph = getattr(_eager, function.__name__), traced or function
+
+    def call(*args: object) -> object:
+        return in_graph(*args) if is_dynamo_compiling() else eager(*args)
+
+    return cast(F, call)
+
+
+flatten = _in_both_builds(interpreted.flatten)
+flatten_many = _in_both_builds(interpreted.flatten_many)
+flatten_up_to = _in_both_builds(interpreted.flatten_up_to)
+spread_prefix = _in_both_builds(interpreted.spread_prefix)
+unflatten = _in_both_builds(interpreted.unflatten)
+unflatten_many = _in_both_builds(interpreted.unflatten_many)
+# Traced code takes no ids, so it cannot tell that nothing is shared.
+flatten_unshared = _in_both_builds(interpreted.flatten_unshared, lambda tree, needs_graph: None)
+convert_distinct = _in_both_builds(interpreted.convert_distinct)
+stays = _in_both_builds(interpreted.stays)

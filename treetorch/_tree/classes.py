@@ -1,0 +1,62 @@
+"""Facts about a class that need no registry."""
+
+import enum
+import numbers
+import sys
+import types
+from collections import UserString
+from typing import Any
+
+import numpy as np
+import torch
+
+Array = torch.Tensor | np.ndarray[Any, Any]
+
+ARRAY_TYPES = (torch.Tensor, np.ndarray)
+TORCH_STATE_TYPES = (torch.nn.Module, torch.optim.Optimizer)
+SCALAR_TYPES = frozenset({type(None), bool, int, float, complex, str, bytes})
+
+# Values with nothing inside to operate on.
+ATOM_TYPES = (
+    *(numbers.Number, np.generic, np.dtype, str, bytes, bytearray, UserString, range, enum.Enum),
+    *(torch.Size, torch.dtype, torch.device),
+    *(type, types.FunctionType, types.MethodType, types.ModuleType),
+)
+
+
+def package_of(definition: object) -> str:
+    return str(getattr(definition, "__module__", "")).partition(".")[0]
+
+
+def is_standard(cls: type) -> bool:
+    """Whether the standard library defines `cls`."""
+    # Classes made at run time claim the module that made them, such as `abc` or `types`.
+    return (
+        package_of(cls) in sys.stdlib_module_names
+        and getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
+    )
+
+
+def derives_from(cls: type, package: str, name: str) -> bool:
+    """`issubclass`, for a class of a package that must not be imported."""
+    return any(base.__name__ == name and package_of(base) == package for base in cls.__mro__)
+
+
+def native_base(cls: type) -> type:
+    """The class written in C that allocates instances of `cls`."""
+    return next(
+        base
+        for base in cls.__mro__
+        if isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)
+    )
+
+
+def slot_owners(cls: type) -> dict[str, type]:
+    """The class that declares each slot, by mangled name, base classes first."""
+    return {
+        name: base
+        for base in reversed(cls.__mro__)
+        if "__slots__" in vars(base)
+        for name, member in vars(base).items()
+        if isinstance(member, types.MemberDescriptorType)
+    }

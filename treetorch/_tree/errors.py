@@ -1,0 +1,163 @@
+"""`TreeError`, and the faults that learn their path and verb on the way up to the public call."""
+
+import functools
+import re
+import reprlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from .classes import ARRAY_TYPES
+from .paths import Path, parse_path
+from .tracing import CAN_TRACE, refuse_tracing
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+MAX_DEPTH = 200
+MAX_REPEATED_ENTRIES = 100_000_000
+_MAX_KEYS_SHOWN = 12
+_PATH_IN_TRACEBACK = re.compile(r"^treetorch\.\w+: [\w.]+: .*? at ([.\[].*?): ", re.MULTILINE)
+
+# What torch and NumPy raise when an array does not suit an operation.
+ARRAY_ERRORS = (RuntimeError, TypeError, ValueError, IndexError, OverflowError)
+
+
+class TreeError(ValueError):
+    """A tree does not suit the operation. `path` is the tuple of keys that leads to the cause.
+
+    Examples:
+        >>> try:
+        ...     tt.cat([{"obs": [torch.zeros(4, 9)]}, {"obs": [torch.zeros(4, 12)]}])
+        ... except tt.TreeError as error:
+        ...     print(error.path)
+        ['obs'][0]
+    """
+
+    __module__ = "treetorch"
+
+    def __init__(self, message: str = "", path: Iterable[Hashable] = ()) -> None:
+        super().__init__(message)
+        self.path: tuple[Any, ...] = Path(path)
+        # A DataLoader rebuilds a worker's error from the text of its traceback alone.
+        if message.startswith("Caught ") and (found := _PATH_IN_TRACEBACK.findall(message)):
+            self.path = parse_path(found[-1])
+
+
+class TreeIndexError(TreeError, IndexError):
+    """An index is out of range. Being an `IndexError` ends `for row in dataset`."""
+
+
+class Fault(TreeError):  # noqa: N818
+    """An error on its way up, which does not know its verb or its whole path yet."""
+
+    def __init__(self, problem: str, detail: str = "", path: Iterable[Hashable] = ()) -> None:
+        super().__init__(problem, path)
+        self.problem = problem
+        self.detail = detail
+
+    def __str__(self) -> str:
+        where = str(Path(self.path[:_MAX_KEYS_SHOWN])) or "the root"
+        cut = "..." if len(self.path) > _MAX_KEYS_SHOWN else ""
+        return f"{self.problem} at {where}{cut}: {self.detail}"
+
+    def prepend(self, keys: Iterable[Hashable]) -> None:
+        self.path = Path((*keys, *self.path))
+
+    def publish(self, verb: str) -> Exception:
+        kind = TreeIndexError if isinstance(self.__cause__, IndexError) else TreeError
+        return kind(f"{verb}: {self}", self.path)
+
+
+class BadArgument(Exception):  # noqa: N818
+    """A `TypeError` or `ValueError` about an argument, which does not know its verb yet."""
+
+    def __init__(self, kind: type[TypeError | ValueError], message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+    def publish(self, verb: str) -> Exception:
+        return self.kind(f"{verb}: {self}")
+
+
+def verb(function: Callable[P, R], name: str = "") -> Callable[P, R]:
+    """Make `function` public: its errors start with its name, or with `name`."""
+    name = name or re.sub(r"\.__\w+__$", "", function.__qualname__)
+
+    @functools.wraps(function)
+    def reporting(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not CAN_TRACE:
+            refuse_tracing()
+        try:
+            return function(*args, **kwargs)
+        except (Fault, BadArgument) as fault:
+            raise fault.publish(name) from fault.__cause__
+
+    return reporting
+
+
+def unnamed(public: Callable[P, R]) -> Callable[P, R]:
+    """A verb for another one to call, whose name the errors should then have."""
+    function: Callable[P, R] = vars(public)["__wrapped__"]
+    return function
+
+
+def named_lazily(name: str, steps: Iterator[R]) -> Iterator[R]:
+    """`verb`, for the errors that an iterator raises after the call has returned."""
+    try:
+        yield from steps
+    except Fault as fault:
+        raise fault.publish(name) from fault.__cause__
+
+
+def located(error: Exception, path: Iterable[Hashable]) -> Exception:
+    """The error to raise for one that the leaf at `path` caused."""
+    # Callers catch running out of memory by its class, and no path is to blame for it.
+    if isinstance(error, torch.OutOfMemoryError):
+        return error
+    if not isinstance(error, Fault):
+        cause, error = error, Fault("failed", str(error))
+        error.__cause__ = cause
+    error.prepend(path)
+    return error
+
+
+def differs(position: int, detail: str) -> Fault:
+    return Fault(f"input {position} differs from input 0", detail)
+
+
+def kind_differs(position: int, found: object, expected: object) -> Fault:
+    return differs(
+        position, f"{brief(found)} against {brief(expected)}. Give all inputs the same structure."
+    )
+
+
+def structure_differs(found: object, expected: type | None) -> Fault:
+    name = "a leaf" if expected is None else expected.__name__
+    return differs(1, f"{brief(found)} against {name}. Give it the structure of the tree.")
+
+
+def too_deep() -> Fault:
+    return Fault(
+        "cycle or deep nesting",
+        f"the tree contains itself, or is more than {MAX_DEPTH} levels deep. "
+        "Break the cycle, or make one of its classes a leaf with tt.register_leaf.",
+    )
+
+
+def too_repetitive() -> Fault:
+    return Fault(
+        "too many repeats",
+        f"the containers that appear more than once add over {MAX_REPEATED_ENTRIES:,} entries to "
+        "the tree. Keep one of each, or make one of their classes a leaf with tt.register_leaf.",
+    )
+
+
+def brief(value: object) -> str:
+    """Name a value in a message."""
+    if isinstance(value, ARRAY_TYPES):
+        return f"{type(value).__name__} of shape {tuple(value.shape)}"
+    if value is None:
+        return "None"
+    return f"{type(value).__name__} {reprlib.repr(value)}"

@@ -1,0 +1,179 @@
+"""`TensorDict` and tensorclasses, whose `batch_size` and `device` follow from their leaves."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+
+from ..classes import derives_from
+from ..column import Column, CopiedColumn
+from ..errors import Fault
+from ..metadata import Metadata
+from .base import RESHAPE, ROWS, TREE, Children, Flat, HoldsArrays, Node, View
+
+_SHAPE_CARRIER = "batch_size"
+
+
+class _Layout(NamedTuple):
+    view: View
+    batch_size: tuple[int, ...]
+    names: tuple[str | None, ...]
+    has_device: bool
+    shapes: tuple[tuple[int, ...] | None, ...]  # None for an entry that is not a tensor
+    stacked: tuple[bool, ...]  # whether such an entry has a value for each row
+
+
+class TensorDictNode(Node[Any, _Layout]):
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls, mutable=True)
+
+    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[_Layout]:
+        entries = dict(obj.items())
+        keys = tuple(sorted(entries) if view == TREE else entries)
+        children = [_unwrap(entries[key], view) for key in keys]
+        attrs: tuple[str, ...] = ()
+        if view != TREE and obj.batch_dims and all(_shape(child) is None for child in children):
+            # With no tensor to tell the new batch size, an empty one goes along to learn it.
+            children.append(torch.empty(*obj.batch_size, 0, device=obj.device))
+            attrs = (_SHAPE_CARRIER,)
+        layout = _Layout(
+            view,
+            tuple(obj.batch_size),
+            tuple(obj.names),
+            obj.device is not None,
+            tuple(map(_shape, children)),
+            tuple(isinstance(child, Column) for child in children),
+        )
+        return children, Metadata(keys, attrs, order=tuple(entries), extra=layout)
+
+    def unflatten(self, metadata: Metadata[_Layout], children: Sequence[Any]) -> object:
+        layout = metadata.extra
+        batch_size = _batch_size(layout, children)
+        entries = {
+            key: _wrap(child, batch_size, stacked)
+            for key, child, stacked in zip(
+                metadata.keys or (), children, layout.stacked, strict=False
+            )
+        }
+        devices = {child.device for child in children if _shape(child) is not None}
+        obj = object.__new__(self.cls)
+        sys.modules["tensordict"].TensorDict.__init__(
+            obj,
+            {key: entries[key] for key in metadata.order or ()},
+            batch_size=batch_size,
+            device=devices.pop() if layout.has_device and len(devices) == 1 else None,
+        )
+        # The constructor of tensordict 0.14 refuses names if an entry has more batch dimensions.
+        if names := _names(layout, len(batch_size)):
+            obj.names = names
+        return obj
+
+
+class TensorClassNode(Node[Any, Metadata[_Layout]]):
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls, mutable=True)
+        self.entries = TensorDictNode(sys.modules["tensordict"].TensorDict)
+
+    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[Metadata[_Layout]]:
+        if type(obj._tensordict) is not self.entries.cls:
+            raise _lazy_tensordict(type(obj._tensordict))
+        children, inner = self.entries.flatten(obj._tensordict, view, holds_arrays)
+        attrs = (*map(str, inner.keys or ()), *inner.attrs)
+        return children, Metadata(None, attrs, dict(obj._non_tensordict), extra=inner)
+
+    def unflatten(self, metadata: Metadata[Metadata[_Layout]], children: Children) -> object:
+        obj = object.__new__(self.cls)
+        obj.__dict__.update(
+            _tensordict=self.entries.unflatten(metadata.extra, children),
+            _non_tensordict=dict(metadata.static),
+            _is_initialized=True,
+        )
+        return obj
+
+
+class LazyTensorDictNode(Node[object, None]):
+    """A lazy stack, or a view of another TensorDict or of a file: its entries are computed."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__(cls, mutable=False)
+
+    def flatten(self, obj: object, view: View, holds_arrays: HoldsArrays) -> NoReturn:
+        raise _lazy_tensordict(self.cls)
+
+    def unflatten(self, metadata: Metadata[None], children: Children) -> NoReturn:
+        raise _lazy_tensordict(self.cls)
+
+
+def _lazy_tensordict(cls: type) -> Fault:
+    return Fault(
+        f"cannot rebuild {cls.__name__}",
+        "it computes its entries on demand. Call its to_tensordict() first.",
+    )
+
+
+def _shape(value: Any) -> tuple[int, ...] | None:
+    is_collection = hasattr(type(value), "batch_dims") or hasattr(type(value), "_is_tensorclass")
+    return tuple(value.shape) if isinstance(value, torch.Tensor) or is_collection else None
+
+
+def _unwrap(value: Any, view: View) -> object:
+    """Entries that are not tensors become constants and columns."""
+    if derives_from(type(value), "tensordict", "NonTensorStack"):
+        if view == RESHAPE and value.batch_dims > 1:
+            raise Fault(
+                "a NonTensorStack has several batch dimensions",
+                "only its first can be selected or joined. Use the TensorDict's own methods.",
+            )
+        return CopiedColumn(value.tolist())
+    if derives_from(type(value), "tensordict", "NonTensorDataBase"):
+        return value.data
+    return value
+
+
+def _wrap(value: object, batch_size: tuple[int, ...], stacked: bool) -> object:
+    tensordict = sys.modules["tensordict"]
+    if _shape(value) is not None:
+        return value
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        raise Fault(
+            "a TensorDict cannot hold NumPy arrays",
+            "it would turn them back into tensors. Call its to_dict() first.",
+        )
+    if batch_size and (isinstance(value, Column) or (stacked and isinstance(value, list))):
+        if value:
+            return tensordict.NonTensorStack(
+                *(_wrap(row, batch_size[1:], stacked) for row in value)
+            )
+        value = Column()
+    return tensordict.NonTensorData(data=value, batch_size=batch_size)
+
+
+def _batch_size(layout: _Layout, children: Children) -> tuple[int, ...]:
+    shapes = [shape for shape in map(_shape, children) if shape is not None]
+    if not shapes:
+        return layout.batch_size
+    rank = len(layout.batch_size)
+    for old, new in zip(layout.shapes, map(_shape, children), strict=True):
+        if old is not None and new is not None:
+            # Row operations add and remove batch dimensions. An arbitrary function is taken to
+            # have done so if it left the other dimensions alone.
+            features = old[rank:]
+            if layout.view != TREE or new[max(len(new) - len(features), 0) :] == features:
+                rank = max(rank + len(new) - len(old), 0)
+            break
+    shared: list[int] = []
+    for sizes in list(zip(*shapes, strict=False))[:rank]:
+        if any(size != sizes[0] for size in sizes):
+            break
+        shared.append(sizes[0])
+    return tuple(shared)
+
+
+def _names(layout: _Layout, rank: int) -> list[str | None] | None:
+    if not rank or not any(layout.names):
+        return None
+    if rank == len(layout.names) or layout.view == ROWS:
+        return [*[None] * rank, *layout.names][-rank:]
+    return None

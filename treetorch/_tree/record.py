@@ -1,0 +1,61 @@
+"""What is known of one class, as data."""
+
+from typing import Final, Literal
+
+from . import inference
+from .attributes import Attributes
+from .classes import ARRAY_TYPES, ATOM_TYPES, TORCH_STATE_TYPES, is_standard
+from .column import Column
+from .metadata import POSITIONAL
+from .nodes.base import LEAF, AnyNode, View
+
+# What an instance is to a search for arrays.
+Role = Literal["data", "sealed", "open"]
+DATA: Final = "data"  # an array, or its like
+SEALED: Final = "sealed"  # never looked into
+OPEN: Final = "open"
+
+
+class Record:
+    """A class, its `node` (None for a leaf), and what the walk and the search need of them.
+
+    Both builds of the walk share the records, so they are plain objects that dynamo can read.
+    """
+
+    __slots__ = (
+        *("attributes", "cls", "entries", "has_own_setattr", "is_declared"),
+        *("items", "kind", "node", "role", "usual"),
+    )
+
+    def __init__(
+        self, cls: type, node: AnyNode | None, entries: tuple[object, ...], *, is_declared: bool
+    ) -> None:
+        self.cls = cls
+        self.node = node
+        self.entries = entries  # those of optree and torch that it was made from
+        self.is_declared = is_declared  # by a user, and not inferred
+        self.kind = LEAF if node is None else node.kind
+        self.usual = POSITIONAL if node is None else node.usual
+        self.has_own_setattr = any("__setattr__" in vars(base) for base in cls.__mro__[:-1])
+        self.role = _role(cls, node)
+        self.attributes = Attributes(cls)
+        self.items = inference.items_node(cls)
+
+    @property
+    def is_declared_leaf(self) -> bool:
+        return self.is_declared and self.node is None
+
+    def accepts(self, other: "Record", view: View) -> bool:
+        """Whether an object of `other` may stand opposite a node of this class."""
+        return (
+            self.node is not None and other.node is not None and self.node.accepts(other.cls, view)
+        )
+
+
+def _role(cls: type, node: AnyNode | None) -> Role:
+    if cls is type(None) or issubclass(cls, ATOM_TYPES):
+        return SEALED
+    # `__array__` finds data frames and foreign arrays, whose buffers are not attributes.
+    if issubclass(cls, (*ARRAY_TYPES, *TORCH_STATE_TYPES, Column)) or hasattr(cls, "__array__"):
+        return DATA
+    return SEALED if node is None and is_standard(cls) else OPEN
