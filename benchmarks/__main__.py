@@ -1,18 +1,17 @@
 """Time every verb beside its peers, and print the tables."""
 
 import argparse
-import itertools
 import os
 import platform
 import re
-import sys
 from importlib.metadata import version
 
-import numpy as np
 import torch
 
+import treetorch as tt
+
 from . import batching, costs, joining, loaders, mapping, report
-from .harness import measure
+from .isolation import measure_in_new_process
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
 
@@ -25,22 +24,18 @@ def setting():
     packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     return (
         f"{processor}, {os.cpu_count()} cores ({torch.get_num_threads()} threads by default), "
-        f"{gpu}. Python {platform.python_version()}, {packages}."
+        f"{gpu}. Python {platform.python_version()}, {packages}. "
+        f"The walk is {'compiled' if tt.COMPILED else 'interpreted'}."
     )
 
 
 def compare(pattern, rounds):
-    default_threads = torch.get_num_threads()
-    results = []
-    for case in itertools.chain(*(m.cases() for m in (batching, joining, loaders, mapping))):
-        if re.search(pattern, case.name):
-            print(f"timing {case.name}", file=sys.stderr)
-            times = []
-            for threads in (1, default_threads):
-                torch.set_num_threads(threads)
-                times.append(measure(case, rounds))
-            results.append(report.Result(case, *times))
-    return results
+    return [
+        report.Result(case, *measure_in_new_process(module, case, rounds))
+        for module in (batching, joining, loaders, mapping)
+        for case in module.cases()
+        if re.search(pattern, case.name)
+    ]
 
 
 def main():
@@ -52,8 +47,6 @@ def main():
     )
     scope.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
-    torch.manual_seed(0)
-    np.random.seed(0)
     sections = {"setting": setting()}
     results = compare(options.only, options.rounds)
     sections["speed"] = report.speed_table(results)

@@ -28,8 +28,6 @@ class Case:
     limit: Callable | None = None
     # Instead of `target`: the most time that we mean to take, over the limit's.
     limit_target: float | None = None
-    # Seconds a call that `target` does not count.
-    allowance: float = 0
     # Contenders that are shown, but that the target does not refer to.
     others: dict[str, Callable] = dataclasses.field(default_factory=dict)
 

@@ -65,7 +65,7 @@ def moving():
             "Lightning": lambda: move_data_to_device(tree, cpu),
             "optree": lambda: optree.tree_map(lambda x: x.to(device=cpu), tree),
         },
-        2,
+        3,
         lambda: [leaf.to(device=cpu) for leaf in leaves],
     )
     yield Case(
@@ -79,7 +79,7 @@ def moving():
             ),
             "optree": lambda: optree.tree_map(lambda x: x.to(dtype=half), tree),
         },
-        1,
+        1.1,
         lambda: [leaf.to(dtype=half) for leaf in leaves],
     )
     yield Case(
@@ -89,30 +89,40 @@ def moving():
             "tensordict": tensordict.detach,
             "optree": lambda: optree.tree_map(torch.Tensor.detach, tree),
         },
-        limit=lambda: [leaf.detach() for leaf in leaves],
+        1.1,
+        lambda: [leaf.detach() for leaf in leaves],
     )
 
 
-def mapping(name, ours, theirs):
+def first_of(leaf, _other):
+    return leaf
+
+
+def mapping(name, ours, theirs, target, function=identity):
+    """`ours` and `theirs` are the trees to map over side by side."""
     return Case(
         f"tree.map, {name}",
-        lambda: tt.tree.map(identity, ours),
-        {"optree": lambda: optree.tree_map(identity, theirs, namespace="bench")},
-        1 / 1.15,
-        allowance=1e-6,
-        others={
-            "torch pytree": lambda: _pytree.tree_map(identity, theirs),
-            "jax.tree": lambda: jax.tree.map(identity, theirs),
+        lambda: tt.tree.map(function, *ours),
+        {
+            "jax.tree": lambda: jax.tree.map(function, *theirs),
+            "optree": lambda: optree.tree_map(function, *theirs, namespace="bench"),
+            "torch pytree": lambda: _pytree.tree_map(function, *theirs),
         },
+        target,
     )
 
 
 def cases():
     yield from moving()
-    for leaves in (10, 200, 10_000):
+    for leaves, target in ((10, 1), (200, 1.1), (10_000, 1.1)):
         tree = dicts(leaves)
-        yield mapping(f"{leaves:,} leaves in dicts", tree, tree)
+        yield mapping(f"{leaves:,} leaves in dicts", [tree], [tree], target)
         ours, theirs = (
             [cls(**block) for block in tree.values()] for cls in (Block, HandRegistered)
         )
-        yield mapping(f"{leaves:,} leaves in dataclasses", ours, theirs)
+        yield mapping(f"{leaves:,} leaves in dataclasses", [ours], [theirs], target)
+    # Here no dict has the keys of another.
+    state = {f"{block}.{name}": x for block, own in dicts(200).items() for name, x in own.items()}
+    yield mapping("200 leaves in one dict", [state], [state], 1.1)
+    pair = [dicts(200), dicts(200)]
+    yield mapping("two trees of 200 leaves in dicts", pair, pair, 1.1, first_of)

@@ -41,9 +41,7 @@ def target_cell(case, times, speedup):
         return f"limit + {case.limit_target - 1:.0%}" + " (missed)" * is_missed
     if case.target is None:
         return ""
-    is_missed = speedup * times[OURS] < case.target * (times[OURS] - case.allowance)
-    allowance = f", after {duration(case.allowance)}" if case.allowance else ""
-    return f"{case.target:.2g}x{allowance}" + " (missed)" * is_missed
+    return f"{case.target:.2g}x" + " (missed)" * (speedup < case.target)
 
 
 def speed_row(result):
