@@ -44,9 +44,7 @@ def describe(tree: object) -> str:
 def _total(leaves: list[object], classifier: Classifier) -> str:
     arrays = {id(x): x for x in leaves if isinstance(x, ARRAY_TYPES)}.values()
     size = _readable(sum(map(_nbytes, arrays)))
-    hiding = {
-        type(x).__name__ for x in leaves if not isinstance(x, ARRAY_TYPES) and classifier.are_in(x)
-    }
+    hiding = {type(x).__name__ for x in leaves if classifier.are_in(x)}
     rest = f", not counting those hidden in {', '.join(sorted(hiding))}" if hiding else ""
     return f"total: {len(arrays)} array{'s' * (len(arrays) != 1)}, {size}{rest}"
 

@@ -135,7 +135,7 @@ class _Tensors:
 def _dim_of(hidden: HiddenArrays, leaf: object, dim: object) -> int | None:
     """The dimension to transform, or None for a leaf that is carried past."""
     if not isinstance(leaf, Tensor):
-        if dim is not None and not isinstance(leaf, np.ndarray):
+        if dim is not None:
             hidden.refuse(leaf)
         return None
     if not (dim is None or isinstance(dim, int)):

@@ -171,6 +171,6 @@ def _gather(values: Group, hidden: HiddenArrays) -> Column[object]:
         )
         if is_data or (type(value) is not type(first) and (is_node(value) or is_node(first))):
             raise kind_differs(position, value, first)
-        if not (is_node(value) or isinstance(value, np.ndarray)):
+        if not is_node(value):
             hidden.refuse(value)
     return Column(values)

@@ -1,5 +1,6 @@
 """`all_gather`."""
 
+import functools
 import math
 import pickle
 from collections.abc import Sequence
@@ -13,9 +14,8 @@ from .._arrays.basics import as_tensor, is_numeric, torch_dtype
 from .._arrays.pad import Pad
 from .._move.convert import detach
 from .._rows.join import cat_groups
-from .._rows.kinds import Classifier
+from .._rows.kinds import ARRAY, Classifier
 from .._tree.builds import flatten, unflatten
-from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, differs, unnamed, verb
 from .._tree.nodes.base import ROWS
 from .._tree.structure import Structure, each_leaf
@@ -63,11 +63,7 @@ def all_gather(tree: T, *, pad: Pad = None, group: ProcessGroup = None) -> T:
         {'y': tensor([1, 0]), 'name': ['a', 'b']}
     """
     classifier = Classifier()
-
-    def summarise(leaf: object) -> object:
-        classifier.kind_of(leaf)  # it refuses a leaf that hides arrays
-        return _summary(leaf)
-
+    summarise = functools.partial(_summarise, classifier)
     if not has_process_group():
         leaves, structure = flatten(tree, classifier.may_be_column, ROWS)
         each_leaf(structure, summarise, leaves)
@@ -99,8 +95,8 @@ def all_gather(tree: T, *, pad: Pad = None, group: ProcessGroup = None) -> T:
     return unflatten(structure, joined)  # type: ignore[no-any-return]
 
 
-def _summary(leaf: object) -> object:
-    if not isinstance(leaf, ARRAY_TYPES):
+def _summarise(classifier: Classifier, leaf: Any) -> object:
+    if classifier.kind_of(leaf) != ARRAY:
         return _detach(leaf)
     if not leaf.ndim:
         raise Fault("a 0-d array", "it has no rows. Use all_reduce, or give it one with x[None].")

@@ -125,7 +125,7 @@ def cat_groups(
     _require_array(leaves)
     if any(isinstance(leaf, list) for leaf in leaves):
         arrays = [g for g in groups if isinstance(g[0], ARRAY_TYPES) and g[0].ndim]
-        each_leaf(structure, lambda values: _check_lengths(values, arrays, dim), groups)
+        each_leaf(structure, lambda values: _check_lengths(values, arrays, dim, classifier), groups)
     return leaves
 
 
@@ -149,9 +149,9 @@ def _chain(values: Group, classifier: Classifier) -> list[object]:
     return Column(chained) if any(isinstance(value, Column) for value in values) else chained
 
 
-def _check_lengths(values: Group, arrays: list[Group], dim: int) -> None:
+def _check_lengths(values: Group, arrays: list[Group], dim: int, classifier: Classifier) -> None:
     # all_gather cannot tell an empty list from a column, so a list that is empty in all may stay.
-    if not (arrays and (type(values[0]) is list or isinstance(values[0], Column)) and any(values)):
+    if not (arrays and classifier.kind_of(values[0]) == COLUMN and any(values)):
         return
     for position, column in enumerate(values):
         if not any(group[position].shape[dim] == len(column) for group in arrays):

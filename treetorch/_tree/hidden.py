@@ -1,10 +1,12 @@
 """Refusing leaves that hide arrays, which an operation would leave out without a word."""
 
-from .classes import TORCH_STATE_TYPES
+from .classes import ARRAY_TYPES, TORCH_STATE_TYPES
 from .errors import Fault
 from .record import SEALED, Record, Role
 from .registry import record_of
 from .search import Search
+
+_IN_PLAIN_SIGHT = (*ARRAY_TYPES, *TORCH_STATE_TYPES)
 
 
 class HiddenArrays(Search):
@@ -17,8 +19,8 @@ class HiddenArrays(Search):
         return SEALED if record.is_declared_leaf else record.role
 
     def are_in(self, leaf: object) -> bool:
-        """For a leaf that is no array. A module or an optimizer is passed along whole."""
-        return not isinstance(leaf, TORCH_STATE_TYPES) and self.finds(leaf)
+        """An array hides nothing, and a module or an optimizer is passed along whole."""
+        return not isinstance(leaf, _IN_PLAIN_SIGHT) and self.finds(leaf)
 
     def refuse(self, leaf: object) -> None:
         if self.are_in(leaf):

@@ -51,8 +51,7 @@ def ravel(tree: T) -> tuple[Tensor, Callable[[Tensor], T]]:
 
 def _piece(dtype: torch.dtype, hidden: HiddenArrays, leaf: object) -> Tensor | None:
     if not isinstance(leaf, Tensor):
-        if not isinstance(leaf, ARRAY_TYPES):
-            hidden.refuse(leaf)
+        hidden.refuse(leaf)
         return None
     piece = leaf.reshape(-1).to(dtype)
     may_round = dtype.is_floating_point and not leaf.is_floating_point()

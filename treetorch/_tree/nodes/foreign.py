@@ -15,7 +15,7 @@ from .containers import ContainerExtra, Store, WrapperNode
 from .fields import AttributesNode
 
 # That of the mapping, the sequences in a row, the shape of the first array, and the encodings.
-_EncodingExtra = tuple[ContainerExtra[Store], object, tuple[int, ...] | None, list[object] | None]
+_EncodingExtra = tuple[ContainerExtra[Store], object, tuple[int, ...] | None, Children | None]
 # The fields that were set, and the names in each of the model's own dicts.
 _ModelExtra = tuple[tuple[str, ...], tuple[tuple[str, ...] | None, ...]]
 
@@ -56,7 +56,7 @@ class BatchEncodingNode(Node[Collection[object], _EncodingExtra]):
     ) -> Flat[_EncodingExtra]:
         attributes = self.mapping.attributes.read(obj)
         stored = attributes.pop("_encodings", None)
-        encodings = list(stored) if isinstance(stored, (list, tuple)) else None
+        encodings = stored if isinstance(stored, (list, tuple)) else None
         sequence_count = attributes.pop("_n_sequences", None)
         children, inner = self.mapping.flatten_attributes(obj, attributes, view, holds_arrays)
         attrs, shape = inner.attrs, _first_shape(children)
