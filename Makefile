@@ -2,11 +2,11 @@ PYTHON ?= python3
 # The version that CI runs and the figures were measured on. `make test TORCH=torch` takes the newest.
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
-WALK := treetorch/_tree/walk.py treetorch/_tree/compiled_walk.pxd setup.py
+COMPILED := setup.py treetorch/_tree/walk.py $(shell find treetorch -name '*.p[xy][dix]')
 # These tests are slow, and add nothing in the second build.
-ONE_BUILD := compile distributed examples install
+ONE_BUILD := compile distributed examples install kernels kernel_safety
 
-.PHONY: demo test bench check docs
+.PHONY: demo test memcheck bench check docs
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -14,6 +14,20 @@ demo: .venv/has-demo
 test: .venv/has-test
 	$(BIN)/python -m pytest
 	TREETORCH_PURE=1 $(BIN)/python -m pytest $(ONE_BUILD:%=--ignore=tests/test_%.py)
+
+# Linux and GCC only. A copy is built with AddressSanitizer, which must load before Python does.
+memcheck: .venv/has-test
+	rm -rf build/asan
+	mkdir -p build/asan/source
+	git ls-files | xargs cp --parents --target-directory=build/asan/source
+	CFLAGS='-O1 -g -fsanitize=address' LDFLAGS=-fsanitize=address \
+	  $(BIN)/pip install --quiet --no-deps --target build/asan/site build/asan/source
+	grep -q __asan_init build/asan/site/treetorch/_arrays/kernels/compiled.*.so
+	cd build/asan/site && ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	  $(CURDIR)/$(BIN)/python -m pytest --capture=sys --confcutdir=$(CURDIR)/tests \
+	  $(CURDIR)/tests/test_kernels.py $(CURDIR)/tests/test_kernel_safety.py
+	$(BIN)/python tests/leaks.py 1000000
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -32,7 +46,7 @@ docs: .venv/has-check
 	touch $@
 
 # The old build goes first, so that it cannot outlive a compiler that fails.
-.venv/has-%: .venv/torch pyproject.toml $(WALK)
-	rm -f treetorch/_tree/compiled_walk.*.so
+.venv/has-%: .venv/torch pyproject.toml $(COMPILED)
+	find treetorch -name '*.so' -delete
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@

@@ -11,7 +11,7 @@ import treetorch as tt
 
 
 def wide(rows=3000):
-    """Several chunks of rows."""
+    """Several chunks of rows, for another device."""
     ids = torch.arange(rows)
     return {"id": ids, "x": ids[:, None].repeat(1, 300).float()}
 
@@ -139,15 +139,6 @@ def test_views():
     assert data["x"].tolist() == data["n"].tolist() == [1] * 4
 
 
-def test_without_reading_ahead_writes_are_seen():
-    data = {"x": torch.zeros(4), "names": ["old"] * 4}
-    batches = tt.iter_batches(data, 2, read_ahead=False)
-    next(batches)
-    data["x"][2], data["names"][2] = 1, "new"
-    batch = next(batches)
-    assert (batch["x"].tolist(), batch["names"]) == ([1, 0], ["new", "old"])
-
-
 def test_devices():
     data = {"x": torch.ones(4), "ragged": tt.Column([torch.ones(1)] * 4), "n": np.ones(4)}
     for batch in tt.iter_batches(data, 3, shuffle=True, device="meta"):
@@ -156,6 +147,21 @@ def test_devices():
         assert type(batch["n"]) is np.ndarray
     on_meta = tt.iter_batches(tt.to(data, "meta"), 3, shuffle=True, generator=seeded())
     assert [tuple(batch["x"].shape) for batch in on_meta] == [(3,), (1,)]
+    all_on_meta = tt.iter_batches([data["x"].to("meta"), "a constant"], 3, shuffle=True)
+    assert [tuple(x.shape) for x, _ in all_on_meta] == [(3,), (1,)]
+
+
+@pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"copy": False}, {"dim": -2}], ids=str)
+def test_chunks_for_another_device_are_cut_into_the_same_batches(options):
+    data = {"x": wide()["x"], "n": wide()["x"].numpy(), "name": list(range(3000)), "unit": "m"}
+
+    def epoch(**more):
+        torch.manual_seed(0)
+        return list(tt.iter_batches(data, 70, **options, **more))
+
+    for batch, expected in zip(epoch(device="meta"), epoch(), strict=True):
+        assert batch["x"].is_meta and batch.pop("x").shape == expected.pop("x").shape
+        tt.tree.assert_close(batch, expected)
 
 
 @pytest.mark.parametrize(
@@ -205,7 +211,8 @@ def test_no_allocation_grows_with_a_loaded_file(tmp_path):
     torch.save({"x": torch.ones(8192, 1024)}, tmp_path / "data.pt")
     data = torch.load(tmp_path / "data.pt", mmap=True)
     with torch.profiler.profile(profile_memory=True, acc_events=True) as profile:
-        assert sum(len(batch["x"]) for batch in tt.iter_batches(data, 32, shuffle=True)) == 8192
+        sizes = [b["x"].untyped_storage().nbytes() for b in tt.iter_batches(data, 32, shuffle=True)]
+    assert sizes == [32 * 4096] * 256
     assert 0 < max(event.cpu_memory_usage for event in profile.events()) <= 2**20
 
 
@@ -229,3 +236,8 @@ def test_batches_copied_ahead_to_cuda_survive_a_slow_consumer(shuffle):
 def test_data_on_cuda_with_a_cpu_generator():
     batches = tt.iter_batches(tt.to(wide(), "cuda"), 64, shuffle=True, generator=seeded())
     assert_equal(tt.cat(batches)["id"].cpu(), torch.randperm(3000, generator=seeded()))
+
+
+def test_a_batch_size_beyond_64_bits():
+    for batches in (tt.iter_batches, tt.BatchLoader):
+        assert [batch.tolist() for batch in batches(torch.arange(3), 2**70)] == [[0, 1, 2]]

@@ -1,4 +1,4 @@
-"""The paths that go through NumPy for speed, on dtypes that NumPy has and on those it lacks."""
+"""The verbs that copy rows, on dtypes that NumPy has and on those it lacks."""
 
 import ml_dtypes  # noqa: F401  (JAX imports it, and then NumPy 2.5 accepts more dtypes than torch)
 import pytest

@@ -61,8 +61,8 @@ def install_and_use(package, target):
 @pytest.mark.parametrize("package", [as_wheel, as_sdist, as_git_url])
 def test_installed(package, source, tmp_path):
     assert install_and_use(package(source), tmp_path / "target") == ["True", "True", "5", "True"]
-    (extension,) = (tmp_path / "target").rglob("*.so")
-    assert b"libtorch" not in extension.read_bytes()
+    walk, kernels = (tmp_path / "target").rglob("*.so")
+    assert b"libtorch" not in walk.read_bytes() + kernels.read_bytes()
 
 
 def test_installed_without_a_compiler(source, tmp_path, monkeypatch):

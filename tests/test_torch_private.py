@@ -1,5 +1,6 @@
 """What the package assumes of torch's private names, and what it must not import."""
 
+import ctypes
 import dataclasses
 import re
 
@@ -25,6 +26,39 @@ def test_the_constant_mark_is_the_one_that_torch_sets():
 def test_new_shared_storage():
     storage = torch_private.new_shared_storage(128)
     assert storage.is_shared() and storage.nbytes() == 128
+
+
+def test_the_dispatch_keys_are_found():
+    found = torch_private.find_dispatch_keys()
+
+    def keys_of(tensor):
+        impl = ctypes.c_uint64.from_address(id(tensor) + found.impl_offset).value
+        return ctypes.c_uint64.from_address(impl + found.keys_offset).value
+
+    for tensor in (torch.ones(2)[1:], torch.ones(1, device="meta"), torch.ones(1).to_sparse()):
+        assert keys_of(tensor) == torch._C._dispatch_keys(tensor).raw_repr()
+    assert keys_of(torch.arange(2)) == found.plain
+    with torch.inference_mode():
+        assert keys_of(torch.arange(2)) == found.plain_inference != found.plain
+
+
+def test_empty_strided_cpu():
+    tensor = torch_private.empty_strided_cpu((2, 3), (3, 1), torch.int8)
+    assert (tensor.shape, tensor.stride(), tensor.dtype) == ((2, 3), (3, 1), torch.int8)
+    assert tensor.is_cpu and tensor.resize_(100).numel() == 100
+
+
+def test_increment_versions():
+    tensors = [torch.ones(1), torch.ones(1)]
+    torch_private.increment_versions(tensors)
+    assert [tensor._version for tensor in tensors] == [1, 1]
+
+
+def test_nothing_intercepts_by_default():
+    assert not any(is_active() for is_active in torch_private.INTERCEPTORS)
+    assert torch_private.forward_ad_level() == -1
+    with torch.autograd.forward_ad.dual_level():
+        assert torch_private.forward_ad_level() == 0
 
 
 def test_keys():

@@ -123,6 +123,17 @@ def test_collate_takes_a_tree_datasets_batch_without_splitting_it():
     assert samples.is_untouched
 
 
+@pytest.mark.parametrize(
+    "indices",
+    [(4, 0), np.array([4, 0]), torch.tensor([4, 0]), range(4, -1, -4)]
+    + [list(x) for x in (torch.tensor([4, 0]), np.array([4, 0], np.uint64))],
+    ids=repr,
+)
+def test_tree_dataset_takes_the_indices_of_any_batch_sampler(indices):
+    loader = DataLoader(tt.data.TreeDataset(TREE), batch_sampler=[indices], collate_fn=tt.collate)
+    assert next(iter(loader))["name"] == ["e", "a"]
+
+
 def test_a_subclass_that_transforms_its_samples_is_not_bypassed():
     class Negated(tt.data.TreeDataset):
         def __getitem__(self, idx):

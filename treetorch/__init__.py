@@ -19,7 +19,7 @@ from ._tree.errors import TreeError
 from ._tree.optree_bridge import NAMESPACE
 from ._tree.registration import register, register_leaf, static, unregister
 
-_pickles.keep_old_module_names()
+_pickles.keep_old_names()
 
 __version__ = "0.1.0"
 

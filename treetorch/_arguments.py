@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 def integer(name: str, value: SupportsIndex, minimum: int | None = None) -> int:
+    if type(value) is int and minimum is None:
+        return value
     if isinstance(value, bool) or not hasattr(type(value), "__index__"):
         raise BadArgument(TypeError, f"{name} must be an integer, got {brief(value)}.")
     number = operator.index(value)

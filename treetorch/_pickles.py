@@ -1,7 +1,12 @@
-"""Pickles name a class or function by its module, so a module that moves keeps its old name."""
+"""Loading the pickles of earlier releases, which name each class by the module that it was in."""
 
 import importlib
 import sys
+import types
+from typing import Any
+
+from ._rows.kinds import ARRAY, COLUMN, CONSTANT
+from ._rows.rows import Rows
 
 _MOVED = {
     "_engine": "_tree",
@@ -25,12 +30,43 @@ _MOVED = {
     "_ops.join": "_rows.join",
     "_ops.loader": "_batches.loader",
     "_ops.move": "_move.move",
-    "_ops.readers": "_batches.readers",
     "_ops.rows": "_rows.rows",
     "_ops.uncollate": "_collate.uncollate",
 }
+# Up to version 2, a loader kept its rows in a `batches.BatchSource`, with a reader for each leaf.
+_RETIRED_MODULES = ("_ops.readers", "_batches.readers")
+_READER_KINDS = {
+    "Reader": CONSTANT,
+    "_TensorReader": ARRAY,
+    "_NumpyReader": ARRAY,
+    "_ColumnReader": COLUMN,
+}
 
 
-def keep_old_module_names() -> None:
+def keep_old_names() -> None:
     for old, new in _MOVED.items():
         sys.modules[f"{__package__}.{old}"] = importlib.import_module(f"{__package__}.{new}")
+    retired = types.ModuleType(f"{__package__}._retired")
+    retired.__file__ = __file__
+    for name in _READER_KINDS:
+        setattr(retired, name, type(name, (), {}))
+    for old in _RETIRED_MODULES:
+        sys.modules[f"{__package__}.{old}"] = retired
+
+
+def upgrade_loader(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of a `BatchLoader`, from those of any version."""
+    if "_source" not in state:
+        return state
+    source = state.pop("_source")
+    rows = object.__new__(Rows)
+    rows.__setstate__(
+        {
+            "leaves": [reader.leaf for reader in source.readers],
+            "kinds": [_READER_KINDS[type(reader).__name__] for reader in source.readers],
+            "treedef": source.treedef,
+            "dim": 0,
+            "count": state["_count"],
+        }
+    )
+    return {**state, "_rows": rows, "_device": source.device}

@@ -87,6 +87,6 @@ def collate_tensors(
                 raise kind_differs(position, value, values[0])
         return stack_tensors(list(values)) if isinstance(values[0], Tensor) else list(values)
 
-    is_leaf = LeafCollator(None, ragged=False, defers=False).is_leaf
+    is_leaf = LeafCollator(None, ragged=False, shares=False).is_leaf
     groups, structure = flatten_many(inputs(batch), is_leaf, RESHAPE)
     return unflatten(structure, each_leaf(structure, gather, groups))

@@ -14,12 +14,6 @@ K = TypeVar("K")
 
 # Which kernels for indexing these unsigned dtypes have depends on the release of torch.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
-# Given ml_dtypes, NumPy can also view bfloat16 and float8, but torch cannot take those back.
-_NUMPY_DTYPES = frozenset(
-    {torch.bool, torch.float16, torch.float32, torch.float64, torch.complex64, torch.complex128}
-    | {torch.int8, torch.int16, torch.int32, torch.int64}
-    | {torch.uint8, torch.uint16, torch.uint32, torch.uint64}
-)
 
 
 def is_numeric(array: Array) -> bool:
@@ -52,17 +46,17 @@ def take(array: Array, key: Any) -> object:
     return array[key]
 
 
-def has_numpy_view(tensor: torch.Tensor) -> bool:
-    """Whether it can go to NumPy and back without a copy."""
-    if tensor.dtype not in _NUMPY_DTYPES:
-        return False
-    if not (tensor.is_cpu and is_ordinary(tensor)) or tensor.is_neg():
-        return False
-    try:
-        np.from_dlpack(tensor)  # unlike `numpy()`, this leaves the tensor resizable
-    except (BufferError, RuntimeError, TypeError, ValueError):  # conjugated, or in a transform
-        return False
-    return True
+def gather(array: Array, positions: torch.Tensor, dim: int = 0) -> object:
+    """A copy of the rows at `positions`, which are not negative. The kernel's plain form."""
+    if isinstance(array, np.ndarray):
+        if array.flags.c_contiguous and array.flags.aligned:  # or `take` would copy all of it
+            return array.take(positions.numpy(), dim)
+        return array[along(dim, positions.numpy())]
+    if not (array.is_cpu and positions.is_cpu):
+        positions = positions.to(array.device)
+    if selects_fast(array) or array.layout is not torch.strided:
+        return array.index_select(dim, positions)
+    return take(array, along(dim, positions))
 
 
 def as_tensor(array: Array) -> torch.Tensor:
@@ -73,7 +67,8 @@ def as_tensor(array: Array) -> torch.Tensor:
     is_viewable = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
     if not (is_viewable and array.flags.writeable and array.dtype.isnative):
         array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
-    return torch.from_numpy(array)
+    # Torch takes only one of NumPy's two names for that dtype.
+    return torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
 
 
 @functools.cache

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import struct
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +11,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._tree.builds import flatten
-from .._tree.errors import Fault
+from .._tree.errors import ARRAY_ERRORS, Fault
+from . import kernels
+from .basics import as_tensor
 
 _NUMBER_TYPES = (int, float, complex, np.number, np.bool_)
 
@@ -20,32 +21,30 @@ _NESTING_TYPES = frozenset({list, tuple})
 # Nested lists of more numbers or dimensions than these are first held to the limits of a tree.
 _UNCHECKED_NUMBERS, _UNCHECKED_DIMENSIONS = 1 << 20, 8
 
-# Narrowest first. `struct` packs numbers several times faster than `torch.tensor` reads them.
-_PACKED = {bool: ("?", np.bool_), int: ("q", np.int64), float: ("d", np.float64)}
-
 
 def is_number_type(cls: type) -> bool:
     return issubclass(cls, _NUMBER_TYPES) and not issubclass(cls, np.timedelta64)
 
 
-def numbers_to_tensor(values: Sequence[Any], kinds: set[type]) -> Tensor:
-    """A vector in a dtype that holds them all. `kinds` is the set of their types."""
-    if is_dynamo_compiling():
-        return torch.tensor(values, dtype=torch.float64 if float in kinds else None)
-    if not kinds <= _PACKED.keys():
+def numbers_to_tensor(values: list[Any]) -> Tensor:
+    """A vector in a dtype that holds them all."""
+    [vector], declined = kernels.collate([values])
+    return _as_vector(values, set(map(type, values))) if declined else vector
+
+
+def _as_vector(values: list[Any], kinds: set[type]) -> Tensor:
+    if not (kinds <= {bool, int, float} or is_dynamo_compiling()):
         array = np.array(values)
         is_whole = all(issubclass(kind, (int, np.integer, np.bool_)) for kind in kinds)
         if array.dtype.kind in ("biu" if is_whole else "fc"):
-            return torch.from_numpy(array)
+            return as_tensor(array)
         # NumPy falls back on floats or objects where no integer dtype suits all the types.
         values, kinds = [int(x) if is_whole else x for x in values], {int if is_whole else float}
-    code, dtype = _PACKED[float if float in kinds else bool if kinds == {bool} else int]
-    array = np.empty(len(values), dtype)
+    dtype = torch.float64 if float in kinds else None if values else torch.int64
     try:
-        struct.pack_into(f"{len(values)}{code}", array.data, 0, *values)
-    except (struct.error, OverflowError):
+        return torch.tensor(values, dtype=dtype, device="cpu")
+    except ARRAY_ERRORS:
         raise Fault("an integer does not fit in 64 bits", "keep such ids as strings.") from None
-    return torch.from_numpy(array)
 
 
 def check_nesting(lists: object) -> None:
@@ -61,14 +60,11 @@ def is_number_list(values: list[object]) -> bool:
 def join_number_lists(lists: Sequence[list[object]]) -> Tensor | None:
     """The lists end to end as one tensor, or None unless all hold numbers nested alike."""
     array = _as_array(lists)
-    return (
-        None if array is None else numbers_to_tensor(array.numbers, array.kinds).view(array.shape)
-    )
+    return None if array is None else numbers_to_tensor(array.numbers).view(array.shape)
 
 
 class _Array(NamedTuple):
     numbers: list[object]
-    kinds: set[type]
     shape: list[int]
 
 
@@ -86,7 +82,7 @@ def _as_array(lists: Sequence[list[object]]) -> _Array | None:
                 check_nesting(nested)
             is_checked = True
         values = _chained(values)
-    return _Array(values, kinds, shape) if all(map(is_number_type, kinds)) else None
+    return _Array(values, shape) if all(map(is_number_type, kinds)) else None
 
 
 def _chained(lists: Iterable[Iterable[object]]) -> list[Any]:

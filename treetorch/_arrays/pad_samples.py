@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .basics import common_dtype, has_numpy_view, indexable
+from .._tree.structure import Group
+from . import kernels
+from .basics import common_dtype, indexable
+from .numbers import numbers_to_tensor
 from .pad import Fill, corner, largest_shape
 
 # Above this many elements a sample, copying twice costs more than a Python loop.
@@ -15,10 +17,14 @@ _MAX_SCATTERED = 2048
 
 
 class Padded(NamedTuple):
-    """A batch, and the lengths `[B]` or the shapes `[B, ndim]` of its samples."""
+    """A batch, and the lengths or the shapes of its samples."""
 
     batch: Tensor
-    lengths: Tensor
+    sizes: list[int] | Tensor
+
+    def lengths(self) -> Tensor:
+        """`[B]`, or `[B, ndim]`."""
+        return numbers_to_tensor(self.sizes) if isinstance(self.sizes, list) else self.sizes
 
 
 class Padding(NamedTuple):
@@ -27,6 +33,18 @@ class Padding(NamedTuple):
 
     def round_up(self, size: int) -> int:
         return -(-size // self.multiple) * self.multiple
+
+    def by_kernel(self, samples: Group, fill: Fill) -> Padded | None:
+        """What `stack` gives for arrays and `scatter` for lists, or None if the kernel declines."""
+        sequences = kernels.measure(samples)
+        if sequences is None:
+            return None
+        shortest, width = min(sequences.lengths), max(sequences.lengths)
+        if shortest < width or sequences.ndim == 1 or type(samples[0]) is list:
+            width = self.round_up(width)
+        value = fill.as_dtype(sequences.dtype) if shortest < width or fill.is_named else 0
+        batch = sequences.padded(width, value, self.side == "left")
+        return None if batch is None else Padded(batch, sequences.lengths)
 
     def stack(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
         """Pad every dimension that differs. A vector counts as a sequence even if none does."""
@@ -42,34 +60,40 @@ class Padding(NamedTuple):
 
     def scatter(self, joined: Tensor, sizes: list[int], fill: Fill) -> Padded:
         """Spread consecutive sequences of the given `sizes` over the rows of a padded batch."""
-        lengths = np.array(sizes, dtype=np.int64)
         width = self.round_up(max(sizes))
         shape = (len(sizes), width, *joined.shape[1:])
         if min(sizes) == width:
             if fill.is_named:
                 fill.as_dtype(joined.dtype)
-            return Padded(joined.reshape(shape), torch.from_numpy(lengths))
+            return Padded(joined.reshape(shape), sizes)
         batch = joined.new_full(shape, fill.as_dtype(joined.dtype))
-        columns = np.arange(width)
-        is_real = (columns if self.side == "right" else columns[::-1]) < lengths[:, None]
-        if has_numpy_view(joined):
-            batch.numpy()[is_real] = joined.numpy()  # copies whole runs, where torch goes singly
-        else:
-            indexable(batch)[torch.from_numpy(is_real)] = indexable(joined)
-        return Padded(batch, torch.from_numpy(lengths))
+        lengths, columns = numbers_to_tensor(sizes), torch.arange(width, device="cpu")
+        is_real = (columns if self.side == "right" else columns.flip(0)) < lengths[:, None]
+        indexable(batch)[is_real] = indexable(joined)
+        return Padded(batch, lengths)
 
     def _copy_each(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
         shape = largest_shape(tensors)
-        shapes = torch.tensor([tensor.shape for tensor in tensors], device="cpu")
-        varies = (shapes != shapes[0]).any(0).tolist() if len(shape) > 1 else [True]
+        shapes = [tensor.shape for tensor in tensors]
+        varies = [len(shape) == 1 or min(sizes) < max(sizes) for sizes in zip(*shapes, strict=True)]
         shape = [self.round_up(n) if v else n for n, v in zip(shape, varies, strict=True)]
-        lengths = shapes if any(varies[1:]) else shapes[:, 0].contiguous()
+        sizes = [own[0] for own in shapes]
+        lengths = torch.tensor(shapes, device="cpu") if any(varies[1:]) else sizes
         dtype = common_dtype(tensors)
         if all(list(tensor.shape) == shape for tensor in tensors):
             if fill.is_named:
                 fill.as_dtype(dtype)
             return Padded(torch.stack(list(tensors)), lengths)
-        batch = tensors[0].new_full((len(tensors), *shape), fill.as_dtype(dtype), dtype=dtype)
-        for row, tensor in enumerate(tensors):
-            batch[row][corner(tensor.shape, shape, self.side)] = tensor
-        return Padded(batch, lengths)
+        value = fill.as_dtype(dtype)
+        if any(varies[1:]):
+            batch = tensors[0].new_full((len(tensors), *shape), value, dtype=dtype)
+            for row, tensor in enumerate(tensors):
+                batch[row][corner(tensor.shape, shape, self.side)] = tensor
+            return Padded(batch, lengths)
+        # Long sequences are bound by memory, so each byte is written once.
+        blank = tensors[0].new_full((shape[0] - min(sizes), *shape[1:]), value, dtype=dtype)
+        pieces: list[Tensor] = []
+        for tensor, length in zip(tensors, sizes, strict=True):
+            pair = tensor.to(blank), blank[: shape[0] - length]
+            pieces += pair if self.side == "right" else pair[::-1]
+        return Padded(torch.cat(pieces).reshape(len(tensors), *shape), lengths)

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from .._arguments import choice, integer, usable_device
 from .._distributed.collectives import has_process_group
+from .._pickles import upgrade_loader
 from .._tree.errors import BadArgument, named_lazily, verb
-from .batches import BatchSource, nonempty_rows, permutation
+from .batches import nonempty_rows, permutation
+from .source import BatchSource
 
 T = TypeVar("T")
 
@@ -74,10 +76,13 @@ class BatchLoader(Generic[T]):
         self._seed = integer("seed", seed)
         self._rank, self._world_size = _place(rank, world_size)
         self._shuffle, self._drop_last, self._uneven = bool(shuffle), drop_last, uneven
-        rows = nonempty_rows(data)
-        self._count = rows.count
-        self._source = BatchSource(rows, self._batch_size, usable_device(device))
+        self._rows = nonempty_rows(data)
+        self._count = self._rows.count
+        self._device = usable_device(device)
         self._cursor = _Cursor(epoch=0)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(upgrade_loader(state))
 
     @property
     def epoch(self) -> int:
@@ -94,10 +99,10 @@ class BatchLoader(Generic[T]):
         cursor = self._cursor
         cursor.is_taken = True
         step = self._batch_size * self._world_size
-        for chunk in named_lazily("BatchLoader", self._source.chunks(self._order(cursor))):
-            for batch in chunk:
-                cursor.position += step
-                yield batch
+        source = BatchSource(self._rows, self._batch_size, self._device)
+        for batch in named_lazily("BatchLoader", source.batches(self._order(cursor))):
+            cursor.position += step
+            yield batch
         if self._cursor is cursor:
             self._cursor = _Cursor(cursor.epoch + 1)
 

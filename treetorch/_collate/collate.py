@@ -8,7 +8,7 @@ from torch.utils.data import get_worker_info
 
 from .._arguments import choice, inputs, integer
 from .._arrays.basics import as_tensor, is_numeric
-from .._arrays.pad import Pad, fills_for
+from .._arrays.pad import Pad
 from .._arrays.pad_samples import Padded, Padding
 from .._arrays.shared_memory import share
 from .._rows.kinds import ARRAY, CONSTANT
@@ -16,7 +16,7 @@ from .._rows.rows import Rows
 from .._tree.builds import flatten_many, unflatten
 from .._tree.errors import BadArgument, Fault, verb
 from .._tree.nodes.base import RESHAPE
-from .._tree.structure import Structure, count_leaves, each_leaf
+from .._tree.structure import Structure, count_leaves
 from .leaf import LeafCollator
 from .samples import LazySamples
 
@@ -63,19 +63,17 @@ def collate(
             return _collate_gathered(samples.rows, in_worker)
         except Fault:  # the plain path meets the same fault, and knows its whole path
             pass
-    collator = LeafCollator(padding, ragged=ragged, defers=in_worker)
+    collator = LeafCollator(padding, ragged, in_worker)
     groups, structure = flatten_many(inputs(samples), collator.is_leaf, RESHAPE)
-    leaves = each_leaf(structure, collator.collate, groups, fills_for(pad, structure))
-    lengths: list[object] = (
-        [x.lengths if type(x) is Padded else None for x in leaves] if return_lengths else []
-    )
-    if padding is not None:
-        leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves]
+    leaves = collator.collate(structure, groups, pad)
+    if is_plain and not in_worker:
+        return unflatten(structure, leaves)
+    lengths = [x.lengths() if type(x) is Padded else None for x in leaves] if return_lengths else []
+    leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves] + lengths
     if in_worker:
-        shared = share(leaves + lengths)
-        leaves, lengths = shared[: len(leaves)], shared[len(leaves) :]
-    batch = unflatten(structure, leaves)
-    return (batch, unflatten(structure, lengths)) if return_lengths else batch
+        leaves = share(leaves)
+    batch = unflatten(structure, leaves[: len(groups)])
+    return (batch, unflatten(structure, leaves[len(groups) :])) if return_lengths else batch
 
 
 def _padding(pad: Pad, side: str, multiple: int | None) -> Padding | None:
@@ -91,7 +89,7 @@ def _padding(pad: Pad, side: str, multiple: int | None) -> Padding | None:
 
 def _collate_gathered(rows: Rows, in_worker: bool) -> object:
     """The arrays are stacked already. The other leaves are collated from their values."""
-    collator = LeafCollator(None, ragged=False, defers=False)
+    collator = LeafCollator(None, ragged=False, shares=in_worker)
     leaves: list[object] = []
     structures: list[Structure] = []
     for leaf, kind in zip(rows.leaves, rows.kinds, strict=True):
@@ -101,7 +99,7 @@ def _collate_gathered(rows: Rows, in_worker: bool) -> object:
             continue
         values = [leaf] * rows.count if kind == CONSTANT else list(leaf)
         groups, structure = flatten_many(values, collator.is_leaf, RESHAPE)
-        leaves += each_leaf(structure, collator.collate, groups, fills_for(None, structure))
+        leaves += collator.collate(structure, groups, None)
         structures.append(structure)
     remaining = iter(share(leaves) if in_worker else leaves)
     return rows.build([unflatten(s, list(islice(remaining, count_leaves(s)))) for s in structures])

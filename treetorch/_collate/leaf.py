@@ -2,50 +2,51 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter, countOf
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric, torch_dtype
+from .._arrays import kernels
+from .._arrays.basics import as_tensor, is_numeric
 from .._arrays.join import check_shapes
 from .._arrays.numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
-from .._arrays.pad import Fill
+from .._arrays.pad import Fill, Pad, fills_for
 from .._arrays.pad_samples import Padded, Padding
-from .._arrays.shared_memory import Pending, is_shareable
+from .._arrays.shared_memory import is_shareable, shared_if_large
 from .._tree.classes import ARRAY_TYPES, SCALAR_TYPES
 from .._tree.column import Column
 from .._tree.errors import ARRAY_ERRORS, Fault, brief, kind_differs
 from .._tree.hidden import HiddenArrays
 from .._tree.registry import is_node
-from .._tree.structure import Group
+from .._tree.structure import Group, Structure
 
-_Batch = Tensor | Padded | Pending
+_WHOLE_VALUES = (list, set, frozenset)
 
 _shape = attrgetter("shape")
-_shape_and_dtype = attrgetter("shape", "dtype")
 _layout = attrgetter("shape", "dtype", "is_cpu", "requires_grad")
 
 
-class LeafCollator:
-    """The options of one `collate` call. With `defers`, a stack comes back as a `Pending`."""
+class LeafCollator(HiddenArrays):
+    """The options of one `collate` call. With `shares`, large stacks are made in shared memory."""
 
-    def __init__(self, padding: Padding | None, *, ragged: bool, defers: bool) -> None:
+    def __init__(self, padding: Padding | None, ragged: bool, shares: bool) -> None:
         self.padding = padding
         self.ragged = ragged
-        self.defers = defers
-        self.hidden = HiddenArrays()
+        self.shares = shares
 
     def is_leaf(self, values: Group) -> bool:
         """Whether a collection is one value of its sample, rather than a node to transpose."""
         first = values[0]
+        if type(first) is dict or not isinstance(first, _WHOLE_VALUES):
+            return False
         if type(first) is list:
             if self._are_sequences(values):
                 return True
             # Whether a list is transposed must not depend on the luck of equal lengths.
-            return self.ragged and (not self.hidden.finds(first) or _lengths_differ(values))
+            return self.ragged and (not self.finds(first) or _lengths_differ(values))
         return isinstance(first, Column) or (
-            isinstance(first, (set, frozenset)) and not self.hidden.finds(first)
+            isinstance(first, (set, frozenset)) and not self.finds(first)
         )
 
     def _are_sequences(self, values: Group) -> bool:
@@ -53,60 +54,52 @@ class LeafCollator:
             return False
         return is_number_list(next((v for v in values if type(v) is list and v), []))
 
-    def collate(self, values: Group, fill: Fill | None) -> object:
+    def collate(self, structure: Structure, groups: list[Group], pad: Pad) -> list[Any]:
+        """The leaves of the batch. Those that `pad` covers are `Padded`."""
+        allocate = shared_if_large if self.shares else None
+        if pad is None:
+            leaves, declined = attempt = kernels.collate(groups, allocate)
+            if not declined:
+                return leaves
+        fills = fills_for(pad, structure)
+        if pad is not None:
+            attempt = kernels.collate(list(map(_unless_padded, groups, fills)), allocate)
+        return kernels.finish(structure, attempt, self._collate_leaf, groups, fills)
+
+    def _collate_leaf(self, values: Group, fill: Fill | None) -> object:
         """Each `_at_once` method gives None unless the values are all alike, as they mostly are."""
         first = values[0]
-        result: object
+        result: object = None
+        if fill is not None and self.padding is not None:
+            result = self.padding.by_kernel(values, fill)
+        if result is not None:
+            return result
         if isinstance(first, Tensor):
             result = self._tensors_at_once(values, fill)
-        elif isinstance(first, np.ndarray) and is_numeric(first):
-            result = self._numpy_at_once(values, fill)
         elif type(first) is list and self._are_sequences(values):
             result = self._lists_at_once(values, fill)
         elif is_number_type(type(first)):
-            kinds = set(map(type, values))
-            result = numbers_to_tensor(values, kinds) if all(map(is_number_type, kinds)) else None
-        else:
-            result = _gather(values, self.hidden)
+            are_numbers = all(map(is_number_type, set(map(type, values))))
+            result = numbers_to_tensor(values) if are_numbers else None
+        elif not (isinstance(first, ARRAY_TYPES) and is_numeric(first)):
+            result = _gather(values, self)
         return self._one_by_one(values, fill) if result is None else result
 
-    def _tensors_at_once(self, values: Group, fill: Fill | None) -> _Batch | None:
-        first = values[0]
-        if fill is not None and first.ndim:
+    def _tensors_at_once(self, values: Group, fill: Fill | None) -> Tensor | Padded | None:
+        if fill is not None and values[0].ndim:
             return self._pad(values, fill) if _all_equal(values, type) else None
-        if not self.defers:
-            try:
-                return torch.stack(values)
-            except ARRAY_ERRORS:
-                return None
-        if is_shareable(first) and _all_equal(values, type) and _all_equal(values, _layout):
-            shape = (len(values), *first.shape)
-            return Pending(shape, first.dtype, lambda out: torch.stack(values, out=out))
-        return None
-
-    def _numpy_at_once(self, values: Group, fill: Fill | None) -> _Batch | None:
-        first = values[0]
-        if type(first) not in (np.ndarray, np.memmap) or not first.ndim:
-            return None
-        if not _all_equal(values, type):
-            return None
-        if self.defers and fill is None and _all_equal(values, _shape_and_dtype):
-            return Pending(
-                (len(values), *first.shape),
-                torch_dtype(first.dtype),
-                lambda out: np.concatenate(values, out=out.flatten(0, 1).numpy()),
-            )
         try:
-            lengths = list(map(len, values))
-            # Several times faster than `np.stack`. It checks the dtypes and the later dimensions.
-            joined = as_tensor(np.concatenate(values, casting="no"))
-        except (TypeError, ValueError):
+            return self._stack(values)
+        except ARRAY_ERRORS:
             return None
-        if fill is not None and self.padding is not None:
-            return self.padding.scatter(joined, lengths, fill) if first.ndim == 1 else None
-        if countOf(lengths, len(first)) != len(values):
-            return None
-        return joined.contiguous().view(len(values), *first.shape)
+
+    def _stack(self, tensors: Group) -> Tensor:
+        first = tensors[0]
+        is_shared = self.shares and is_shareable(first)
+        if is_shared and _all_equal(tensors, type) and _all_equal(tensors, _layout):
+            out = shared_if_large((len(tensors), *first.shape), first.dtype)
+            return torch.stack(tensors, out=out)
+        return torch.stack(tensors)
 
     def _lists_at_once(self, values: Group, fill: Fill | None) -> Padded | None:
         if fill is None or self.padding is None or countOf(map(type, values), list) != len(values):
@@ -118,7 +111,7 @@ class LeafCollator:
             joined = joined.double()
         return self.padding.scatter(joined, list(map(len, values)), fill)
 
-    def _one_by_one(self, values: Group, fill: Fill | None) -> _Batch | Column[Tensor]:
+    def _one_by_one(self, values: Group, fill: Fill | None) -> Tensor | Padded | Column[Tensor]:
         tensors = [self._to_tensor(values, position) for position in range(len(values))]
         # An empty list tells neither its dtype nor its other dimensions.
         blanks = [i for i, value in enumerate(values) if type(value) is list and not value]
@@ -130,7 +123,7 @@ class LeafCollator:
         if self.ragged and not _all_equal(tensors, _shape):
             return Column(tensors)
         check_shapes(tensors, None, "Pass pad=... to pad them, or ragged=True to get a Column.")
-        return torch.stack(tensors)
+        return self._stack(tensors)
 
     def _pad(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
         return (self.padding or Padding("right", 1)).stack(tensors, fill)
@@ -140,7 +133,7 @@ class LeafCollator:
         if isinstance(value, ARRAY_TYPES) and is_numeric(value):
             return as_tensor(value)
         if is_number_type(type(value)):
-            return numbers_to_tensor([value], {type(value)})[0]
+            return numbers_to_tensor([value])[0]
         if self.padding is not None and type(value) is list:
             tensor = join_number_lists([value])
             if tensor is None:
@@ -150,6 +143,11 @@ class LeafCollator:
                 )
             return tensor
         raise kind_differs(position, value, values[0])
+
+
+def _unless_padded(values: Group, fill: Fill | None) -> Group | None:
+    is_padded = fill is not None and isinstance(values[0], ARRAY_TYPES) and values[0].ndim
+    return None if is_padded else values
 
 
 def _all_equal(values: Group, key: Callable[[object], object]) -> bool:

@@ -102,7 +102,7 @@ def _as_tensor(hidden: HiddenArrays, leaf: object) -> Tensor | None:
             raise Fault(f"cannot reduce an array of {leaf.dtype}", "use all_gather for rows.")
         return as_tensor(leaf).detach()
     if is_number_type(type(leaf)):
-        return numbers_to_tensor([leaf], {type(leaf)})[0]
+        return numbers_to_tensor([leaf])[0]
     hidden.refuse(leaf)
     return None
 

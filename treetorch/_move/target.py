@@ -28,10 +28,21 @@ _CPU = torch.device("cpu")
 
 
 class Target:
+    device: torch.device | None = None
+    dtype: torch.dtype | None = None
+    always_converts = False
+    # An override of `to` is given just the keywords that the caller gave.
+    placement: dict[str, Any]
+    cast: dict[str, Any]
+
     def __init__(
-        self, args: tuple[object, ...], kwargs: dict[str, object], floating_only: bool
+        self, args: tuple[Any, ...], kwargs: dict[str, object], floating_only: bool
     ) -> None:
         self.args, self.kwargs, self.floating_only = args, kwargs, floating_only
+        if len(args) == 1 and not kwargs and type(args[0]) in (str, torch.device):  # the usual call
+            self.device = torch.device(args[0]) if type(args[0]) is str else args[0]
+            self.placement = self.cast = {"device": self.device}
+            return
         options = _by_name(args, kwargs)
         device, dtype = options.pop("device", None), options.pop("dtype", None)
         if not (device is None or isinstance(device, torch.device)):
@@ -43,10 +54,8 @@ class Target:
         for name, value in options.items():
             if not isinstance(value, bool if name in _FLAGS else torch.memory_format):
                 raise BadArgument(TypeError, f"{value!r} is not a valid {name}.")
-        self.device: torch.device | None = device
-        self.dtype: torch.dtype | None = dtype
+        self.device, self.dtype = device, dtype
         self.always_converts = "memory_format" in options or options.get("copy", False)
-        # An override of `to` is given just the keywords that the caller gave.
         self.placement = options if device is None else {**options, "device": device}
         self.cast = self.placement if dtype is None else {**self.placement, "dtype": dtype}
 
@@ -70,8 +79,8 @@ class Target:
 def _by_name(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Any]:
     """The arguments that are not None, with a tensor to be like spelt as its device and dtype."""
     first = args[0] if args else None
-    if len(args) == 1 and not kwargs and type(first) in (str, torch.device, torch.dtype):
-        return {"dtype" if type(first) is torch.dtype else "device": first}  # the usual call
+    if len(args) == 1 and not kwargs and type(first) is torch.dtype:
+        return {"dtype": first}
     names: tuple[str, ...] = ("device", "dtype", *_FLAGS)
     if isinstance(first, Tensor):
         names = ("tensor", *_FLAGS)

@@ -1,5 +1,6 @@
 """`assign_`."""
 
+import contextlib
 import functools
 import numbers
 import operator
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._arrays import kernels
 from .._arrays.basics import as_tensor, fits, indexable, is_numeric, torch_dtype
 from .._arrays.overlap import Footprint
 from .._tree.builds import flatten_many
@@ -17,14 +19,16 @@ from .._tree.classes import ARRAY_TYPES, Array
 from .._tree.column import CopiedColumn
 from .._tree.errors import Fault, brief, verb
 from .._tree.nodes.base import ROWS
-from .._tree.structure import each_leaf
-from .kinds import ARRAY, COLUMN, Classifier, Kind, one_constant
+from .._tree.structure import Group, each_leaf
+from .kinds import ARRAY, COLUMN, CONSTANT, Classifier, Kind, one_constant
 from .rows import Rows
 from .selection import Selection
 
 T = TypeVar("T")
 
 Write = Callable[[], None]
+
+_GLANCED_ENTRIES = 64
 
 
 @verb
@@ -39,25 +43,48 @@ def assign_(tree: T, idx: object, values: object) -> T:
         >>> tt.assign_(buffer, 1, {"obs": torch.ones(2), "done": True})["done"]
         tensor([False,  True])
     """
-    selection = Selection(idx)
-    classifier = Classifier()
+    classifier = _Targets()
     pairs, structure = flatten_many([tree, values], classifier.starts_with_column, ROWS)
-    rows = Rows([target for target, _ in pairs], structure, classifier)
-    written = Footprint([leaf for leaf in rows.leaves if isinstance(leaf, ARRAY_TYPES)])
+    if not kernels.write(pairs, idx):
+        rows = Rows([target for target, _ in pairs], structure, classifier)
+        for write in filter(None, _writes_left(rows, pairs, idx)):
+            write()
+    return tree
 
-    def plan(pair: Sequence[Any], kind: Kind) -> Write | None:
+
+def _writes_left(rows: Rows, pairs: list[Group], idx: object) -> list[Write | None]:
+    """Check every leaf. If the kernel then takes the arrays, only the columns are left."""
+    selection = Selection(idx)
+
+    def plan(written: Footprint | None, pair: Group, kind: Kind) -> Write | None:
         target, value = pair
-        if kind == ARRAY:
+        if kind == ARRAY and written is not None:
             return _plan_array(target, selection.key_for(target), value, written)
         if kind == COLUMN:
             return _plan_column(target, selection, value)
-        one_constant(pair)
+        if kind == CONSTANT:
+            one_constant(pair)
         return None
 
-    for write in each_leaf(structure, plan, pairs, rows.kinds):
-        if write is not None:
-            write()
-    return tree
+    arrays = [pair for pair, kind in zip(pairs, rows.kinds, strict=True) if kind == ARRAY]
+    if len(arrays) < len(pairs):
+        with contextlib.suppress(Fault):  # the whole plan meets it again, or an earlier one
+            columns = each_leaf(rows.structure, functools.partial(plan, None), pairs, rows.kinds)
+            if kernels.write(arrays, idx):
+                return columns
+    written = Footprint([target for target, _ in arrays])
+    return each_leaf(rows.structure, functools.partial(plan, written), pairs, rows.kinds)
+
+
+class _Targets(Classifier):
+    def starts_with_column(self, group: Sequence[object]) -> bool:
+        target = group[0]
+        if not isinstance(target, list):
+            return False
+        # A list can be a node only opposite one as long. Otherwise its start says enough.
+        could_be_node = type(group[1]) is list and len(group[1]) == len(target)
+        is_cut = type(target) is list and not could_be_node
+        return self.is_column(target[:_GLANCED_ENTRIES] if is_cut else target)
 
 
 def _plan_array(target: Any, key: Any, value: Any, written: Footprint) -> Write:

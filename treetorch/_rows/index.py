@@ -7,11 +7,14 @@ from typing import TypeVar
 from torch import Tensor
 
 from .._arguments import integer
+from .._arrays import kernels
 from .._arrays.basics import along
+from .._tree.builds import flatten, unflatten
 from .._tree.classes import Array
 from .._tree.errors import BadArgument, verb
-from .kinds import column_like
-from .rows import as_rows
+from .._tree.nodes.base import ROWS
+from .kinds import Classifier, column_like
+from .rows import Rows, as_rows
 from .selection import Selection
 
 T = TypeVar("T")
@@ -28,9 +31,15 @@ def index(tree: T, idx: object) -> T:
         >>> tt.index(data, data["x"] > 10)
         {'x': tensor([20, 30]), 'name': ['b', 'c']}
     """
-    selection = Selection(idx)
-    rows = as_rows(tree, view=selection.view)
-    return rows.build(selection.apply(rows))  # type: ignore[no-any-return]
+    selection = None if type(idx) is int else Selection(idx)  # an integer needs no preparing
+    classifier = Classifier()
+    leaves, structure = flatten(tree, classifier.is_column, selection.view if selection else ROWS)
+    attempt = selection.attempt(leaves) if selection else kernels.gather(leaves, idx)
+    selected, declined = attempt
+    if declined or not leaves:
+        rows = Rows(leaves, structure, classifier)
+        selected = (selection or Selection(idx)).apply(rows, attempt)
+    return unflatten(structure, selected)  # type: ignore[no-any-return]
 
 
 @verb

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, TypeVar
 
 from .._arguments import choice, inputs, integer
+from .._arrays import kernels
 from .._arrays.join import join_arrays
 from .._arrays.numbers import is_number_type, numbers_to_tensor
 from .._arrays.pad import Fill, Pad, fills_for
@@ -53,15 +54,10 @@ def cat(
         {'y': tensor([1., 1., 0.]), 'loss': tensor([0.5000, 1.5000], dtype=torch.float64)}
     """
     dim = integer("dim", dim)
-    choice("scalars", scalars, (None, "stack"))
+    if scalars is not None:
+        choice("scalars", scalars, (None, "stack"))
     classifier = Classifier()
-
-    def are_columns(group: Group) -> bool:
-        if type(group[0]) is list and not group[0]:  # an input without rows does not tell
-            return any(classifier.is_column(value) for value in group)
-        return classifier.is_column(group[0])
-
-    groups, structure = flatten_many(inputs(trees), are_columns, view_along(dim))
+    groups, structure = flatten_many(inputs(trees), classifier.are_columns, view_along(dim))
     leaves = cat_groups(structure, groups, classifier, dim, pad, stacks_scalars=scalars is not None)
     return unflatten(structure, leaves)  # type: ignore[no-any-return]
 
@@ -90,7 +86,9 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: Pad = None) -> T:
         hidden.refuse(values[0])
         return one_constant(values, "Use tt.collate to gather the values of samples.")
 
-    leaves = each_leaf(structure, stack_leaf, groups, fills_for(pad, structure))
+    is_simple = dim == 0 and pad is None
+    attempt = kernels.join(groups, stacks=True) if is_simple else kernels.declined(groups)
+    leaves = kernels.finish(structure, attempt, stack_leaf, groups, fills_for(pad, structure))
     _require_array(leaves)
     return unflatten(structure, leaves)  # type: ignore[no-any-return]
 
@@ -105,6 +103,10 @@ def cat_groups(
     stacks_scalars: bool = False,
 ) -> list[object]:
     """Join what the inputs have at each leaf."""
+    is_simple = dim == 0 and pad is None
+    attempt = kernels.join(groups, False) if is_simple else kernels.declined(groups)
+    if groups and not attempt[1]:
+        return attempt[0]
 
     def cat_leaf(values: Group, fill: Fill | None) -> object:
         first = values[0]
@@ -121,7 +123,7 @@ def cat_groups(
         is_number = is_number_type(type(first))
         return one_constant(values, hint if is_number else "Put per-row values in a list.")
 
-    leaves = each_leaf(structure, cat_leaf, groups, fills_for(pad, structure))
+    leaves = kernels.finish(structure, attempt, cat_leaf, groups, fills_for(pad, structure))
     _require_array(leaves)
     if any(isinstance(leaf, list) for leaf in leaves):
         arrays = [g for g in groups if isinstance(g[0], ARRAY_TYPES) and g[0].ndim]
@@ -165,4 +167,4 @@ def _stack_scalars(values: Group) -> Array:
     for position, value in enumerate(values):
         if not is_number_type(type(value)):
             raise kind_differs(position, value, values[0])
-    return numbers_to_tensor(values, {type(value) for value in values})
+    return numbers_to_tensor(values)

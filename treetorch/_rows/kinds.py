@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Final, Literal
 
+from .._tree.builds import are_scalars
 from .._tree.classes import ARRAY_TYPES
 from .._tree.column import Column
 from .._tree.equality import same
@@ -26,11 +27,18 @@ class Classifier(HiddenArrays):
 
     def is_column(self, value: object) -> bool:
         if type(value) is list:
-            return len(value) > 0 and not self.finds(value)
+            return len(value) > 0 and (are_scalars(value) or not self.finds(value))
         return isinstance(value, Column)
 
     def starts_with_column(self, group: Sequence[object]) -> bool:
         return self.is_column(group[0])
+
+    def are_columns(self, group: Sequence[object]) -> bool:
+        """Of inputs to join. One without rows does not tell."""
+        first = group[0]
+        if not isinstance(first, list):
+            return False
+        return self.is_column(first) if first else any(map(self.is_column, group))
 
     def kind_of(self, leaf: object) -> Kind:
         if isinstance(leaf, ARRAY_TYPES):

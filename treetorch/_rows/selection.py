@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from types import EllipsisType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from .._arrays import kernels
 from .._arrays.basics import as_tensor, selects_fast, take
 from .._tree.classes import Array
 from .._tree.errors import BadArgument, Fault, brief
 from .._tree.nodes.base import RESHAPE, ROWS, View
-from .kinds import column_like
+from .kinds import ARRAY, COLUMN, Kind, column_like
 from .rows import Rows
 
 Part = int | slice | Tensor | EllipsisType | None
@@ -26,16 +27,32 @@ class Selection:
 
     def __init__(self, idx: object) -> None:
         self.is_tuple = isinstance(idx, tuple)
-        self.parts = tuple([_normalise(x) for x in (idx if isinstance(idx, tuple) else (idx,))])
-        self.first = self.parts[0] if self.parts else slice(None)
-        self.is_basic = not self.is_tuple and type(self.first) in (int, slice)
-        is_vector = isinstance(self.first, Tensor) and self.first.ndim <= 1
-        is_simple = is_vector or type(self.first) in (int, slice)
+        self.parts = tuple(map(_normalise, idx)) if isinstance(idx, tuple) else (_normalise(idx),)
+        first = self.first = self.parts[0] if self.parts else slice(None)
+        is_simple = type(first) is int or type(first) is slice
+        self.is_basic = is_simple and not self.is_tuple
+        is_simple = is_simple or (isinstance(first, Tensor) and first.ndim <= 1)
         self.view: View = ROWS if is_simple and len(self.parts) == 1 else RESHAPE
-        self.gathered = _gathered(self.first) if self.view == ROWS else None
 
-    def apply(self, rows: Rows) -> list[object]:
-        return rows.map(self.of_array, self.of_column)
+    def attempt(self, leaves: list[object]) -> kernels.Attempt:
+        """What the kernel can select. It takes only arrays of as many rows as the first."""
+        return kernels.gather(leaves, self.first) if self.view == ROWS else kernels.declined(leaves)
+
+    def apply(self, rows: Rows, attempt: kernels.Attempt | None = None) -> list[object]:
+        attempt = attempt or self.attempt(rows.leaves)
+        return kernels.finish(rows.structure, attempt, self._of_leaf, rows.leaves, rows.kinds)
+
+    def _of_leaf(self, leaf: Any, kind: Kind) -> object:
+        if kind != ARRAY:
+            return _pick(leaf, self.positions(len(leaf))) if kind == COLUMN else leaf
+        if self.is_basic:
+            return leaf[self.first]
+        if self.view == ROWS and _may_select(leaf, self.first):
+            try:
+                return leaf.index_select(0, self.first)
+            except (IndexError, RuntimeError):  # negative, which `[]` takes, or out of range
+                pass
+        return take(leaf, self.key_for(leaf))
 
     def key_for(self, array: Array) -> Any:
         if self.is_basic:
@@ -45,18 +62,6 @@ class Selection:
             return tuple(parts) if self.is_tuple else parts[0]
         # NumPy would take a tensor of one element for an integer.
         return tuple(x.cpu().numpy() if isinstance(x, Tensor) else x for x in self.parts)
-
-    def of_array(self, array: Array) -> object:
-        rows = self.gathered
-        if rows is not None and isinstance(array, Tensor) and array.is_cpu and selects_fast(array):
-            try:
-                return array.index_select(0, rows)
-            except (IndexError, RuntimeError):  # negative, which `[]` takes, or out of range
-                pass
-        return take(array, self.key_for(array))
-
-    def of_column(self, column: list[object]) -> object:
-        return _pick(column, self.positions(len(column)))
 
     def positions(self, count: int) -> Positions:
         first = self.first
@@ -84,11 +89,12 @@ class Selection:
         return first.ndim == 0 or np.broadcast_shapes(first.shape, *others) == first.shape
 
 
-def _gathered(part: Part) -> Tensor | None:
-    """The positions, if `index_select` may be tried. Traced code could not catch its refusal."""
-    if isinstance(part, Tensor) and part.dtype == torch.int64 and part.ndim == 1 and part.is_cpu:
-        return None if is_dynamo_compiling() else part
-    return None
+def _may_select(array: Array, part: Part) -> bool:
+    """Whether `index_select` may be tried. Traced code could not catch its refusal."""
+    if is_dynamo_compiling() or not (isinstance(part, Tensor) and isinstance(array, Tensor)):
+        return False
+    is_vector = part.dtype == torch.int64 and part.ndim == 1
+    return is_vector and part.is_cpu and array.is_cpu and selects_fast(array)
 
 
 def _reachable(part: Part, array: Tensor) -> Part:
@@ -117,7 +123,7 @@ def _normalise(part: object) -> Part:
     if isinstance(part, np.ndarray):
         part = as_tensor(part)
     elif isinstance(part, (list, tuple, range)):
-        part = torch.tensor(part, dtype=None if len(part) else torch.int64, device="cpu")
+        part = _as_index(part)
     elif isinstance(part, np.integer):
         return int(part)
     if not isinstance(part, Tensor) or part.is_floating_point() or part.is_complex():
@@ -127,3 +133,13 @@ def _normalise(part: object) -> Part:
             TypeError, "uint8 is a mask to torch but positions to NumPy. Use bool or int64."
         )
     return part if part.dtype == torch.bool else part.long()
+
+
+def _as_index(entries: Sequence[object]) -> Tensor:
+    if entries and isinstance(entries[0], np.integer):  # torch cannot read every sort of them
+        return as_tensor(np.array(entries))
+    if entries and type(entries) is list and type(entries[0]) is int:
+        [vector], declined = kernels.collate([entries])
+        if not declined:
+            return cast(Tensor, vector)
+    return torch.tensor(entries, dtype=None if len(entries) else torch.int64, device="cpu")

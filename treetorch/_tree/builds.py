@@ -13,19 +13,20 @@ from . import walk as interpreted
 F = TypeVar("F", bound=Callable[..., object])
 
 
-def _load_eager_build() -> ModuleType:
+def compiled_module(name: str) -> ModuleType | None:
+    """An extension of ours, unless they are turned off or were not built."""
     if os.environ.get("TREETORCH_PURE", "") not in ("", "0"):
-        return interpreted
+        return None
     try:
-        return importlib.import_module(".compiled_walk", __package__)
+        return importlib.import_module(name)
     except ModuleNotFoundError:  # it was installed without a compiler
-        return interpreted
+        return None
 
 
-_eager = _load_eager_build()
+_eager = compiled_module(f"{__package__}.compiled_walk") or interpreted
 
 COMPILED = _eager is not interpreted
-"""Whether the compiled walk is in use. `TREETORCH_PURE=1` in the environment turns it off."""
+"""Whether the extensions are in use. `TREETORCH_PURE=1` in the environment turns them off."""
 
 
 def _in_both_builds(function: F, traced: Callable[..., object] | None = None) -> F:
@@ -47,3 +48,4 @@ unflatten_many = _in_both_builds(interpreted.unflatten_many)
 flatten_unshared = _in_both_builds(interpreted.flatten_unshared, lambda tree, needs_graph: None)
 convert_distinct = _in_both_builds(interpreted.convert_distinct)
 stays = _in_both_builds(interpreted.stays)
+are_scalars = _in_both_builds(interpreted.are_scalars)

@@ -17,10 +17,14 @@ cdef inline size_t id(obj) noexcept:
 cpdef convert_distinct(tuple structure, list leaves, convert, tuple rule)
 @cython.locals(attribute=tuple)
 cpdef bint stays(leaf, tuple fitting) except -1
+@cython.locals(scalar_class=object)
+cpdef bint are_scalars(values) except -1
 cpdef unflatten(tuple structure, list leaves)
 cpdef list unflatten_many(tuple structure, list groups, Py_ssize_t count)
 
 @cython.final
+@cython.no_gc
+@cython.freelist(4)
 cdef class _Walk:
     cdef object is_leaf, view, leaf_class, search, metadata
     cdef list leaves
@@ -51,6 +55,7 @@ cdef class _Walk:
     cdef note_size(self, obj, long long size_before)
     cdef bint restarts(self) except -1
 
+cdef list _every(Py_ssize_t step, Py_ssize_t start, list values)
 cdef tuple _layout_of(dict obj, list order, bint sorts)
 cdef _names_to_read(record, int kind, metadata)
 cdef bint _read_alike(obj, cls, int kind, names, Py_ssize_t arity, list children) except -1

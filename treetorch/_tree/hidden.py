@@ -12,8 +12,9 @@ _IN_PLAIN_SIGHT = (*ARRAY_TYPES, *TORCH_STATE_TYPES)
 class HiddenArrays(Search):
     """A search that stays out of the classes that the user declared leaves."""
 
-    def __init__(self) -> None:
-        super().__init__(record_of)
+    # Nearly every call of a verb makes one, and this way no Python code runs.
+    __init__ = object.__init__
+    record_of = staticmethod(record_of)
 
     def role(self, record: Record) -> Role:
         return SEALED if record.is_declared_leaf else record.role

@@ -20,9 +20,10 @@ class Search:
     It looks into each object once, however often it is asked. So it serves for one call of a verb.
     """
 
+    _is_started = False  # most calls make a search and have nothing to ask it
+
     def __init__(self, record_of: Callable[[type], Record]) -> None:
         self.record_of = record_of
-        self._is_started = False  # most calls make a search and have nothing to ask it
 
     def role(self, record: Record) -> Role:
         return record.role

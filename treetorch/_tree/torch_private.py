@@ -1,9 +1,12 @@
 """Every private name of torch that the package uses. `tests/test_torch_private.py` pins each."""
 
+import ctypes
+import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
+from torch.autograd import forward_ad
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
 
@@ -17,6 +20,56 @@ TreeSpec = _pytree.TreeSpec
 
 # Torch's entry for a class, with `flatten_fn`, `unflatten_fn` and `flatten_with_keys_fn`.
 pytree_node: Callable[[type], NodeDef | None] = _pytree.SUPPORTED_NODES.get
+
+# After a raw write. The public `increment_version` first asks whether it was given one tensor.
+increment_versions: Callable[[list[torch.Tensor]], None] = torch._C._increment_version
+
+# `torch.empty_strided(shape, strides, dtype)` for the CPU, as compiled code calls it: twice as
+# fast, since it passes by the dispatcher and keeps the GIL.
+empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+
+# While one of these is true or `forward_ad_level()` is not negative, torch must see every call.
+INTERCEPTORS: tuple[Callable[[], object], ...] = (
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._len_torch_dispatch_stack,
+    torch._C._are_functorch_transforms_active,
+    torch._C._is_tracing,
+)
+forward_ad_level = functools.partial(getattr, forward_ad, "_current_level")
+
+_MAX_IMPL_BYTES = 208
+
+
+class DispatchKeys(NamedTuple):
+    """Where a tensor keeps its dispatch keys, and those of a CPU tensor that is just its bytes."""
+
+    impl_offset: int  # of the pointer to the TensorImpl, in the Python object
+    keys_offset: int  # in the TensorImpl
+    plain: int
+    plain_inference: int
+
+
+def find_dispatch_keys() -> DispatchKeys | None:
+    """No layout is assumed: the offsets are those at which several tensors show what torch says."""
+    tensors = []
+    for is_inference in (False, True):
+        with torch.inference_mode(is_inference):
+            tensors.append(torch.empty(1, dtype=torch.float32, device="cpu"))
+    tensors.append(torch._neg_view(tensors[0]))
+    impls = [tensor._cdata for tensor in tensors]
+    keys = [torch._C._dispatch_keys(tensor).raw_repr() for tensor in tensors]
+    impl_offset = _offset_of(impls, list(map(id, tensors)), torch.Tensor.__basicsize__)
+    keys_offset = _offset_of(keys, impls, _MAX_IMPL_BYTES)
+    if impl_offset is None or keys_offset is None:
+        return None
+    return DispatchKeys(impl_offset, keys_offset, keys[0], keys[1])
+
+
+def _offset_of(words: list[int], addresses: list[int], size: int) -> int | None:
+    for offset in range(0, size, 8):
+        if words == [ctypes.c_uint64.from_address(start + offset).value for start in addresses]:
+            return offset
+    return None
 
 
 def constant_when_compiled(function: F) -> F:

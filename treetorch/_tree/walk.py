@@ -155,6 +155,17 @@ def stays(leaf: object, fitting: Fitting, /) -> bool:
     return len(fitting) > 0
 
 
+def are_scalars(values: Sequence[object], /) -> bool:
+    """Whether they are all Python numbers, text, bytes or None."""
+    scalar_class = None
+    for value in values:
+        if type(value) is not scalar_class:
+            scalar_class = type(value)
+            if scalar_class not in SCALAR_TYPES:
+                return False
+    return True
+
+
 def unflatten(structure: Structure, leaves: list[Any], /) -> Any:
     return leaves[0] if structure is None else _build(structure, leaves, 0)
 
@@ -188,7 +199,7 @@ class _Walk:
         self.leaves: list[Any] = []
         self.seen: set[int] | None = None  # the nodes, if none may appear twice
         # What was met before, and is likely to come again.
-        self.records = BUILTIN_RECORDS.copy()
+        self.records: dict[type, Record] = {}
         self.leaf_class: type | None = None
         self.layouts: dict[int, DictLayout] = {}  # of the last dict of each length
         self.search: Search | None = None
@@ -244,7 +255,7 @@ class _Walk:
                     raise kind_differs(position, objs[position], first)
                 model = children[:arity]
                 children += self.align(objs[position], record, kind, metadata, model, position)
-        groups: list[Any] = [children[place::arity] for place in range(arity)]
+        groups: list[Any] = [_every(arity, place, children) for place in range(arity)]
         self.descend(groups, True, kind, metadata, depth)
         self.note_size(first, size_before)
         return kind, record, metadata, groups, len(self.leaves) - start
@@ -313,7 +324,9 @@ class _Walk:
             raise
 
     def record(self, cls: type) -> Record:
-        record = self.records.get(cls)
+        record = BUILTIN_RECORDS.get(cls)
+        if record is None:
+            record = self.records.get(cls)
         if record is None:
             record = self.records[cls] = record_of(cls)
         return record
@@ -412,6 +425,12 @@ class _Walk:
         if self.repeated:
             self.is_measured, self.leaves = True, []
         return self.is_measured
+
+
+def _every(step: int, start: int, values: list[object]) -> list[object]:
+    if len(values) == 2 * step:  # of two trees, which a slice takes three times as long for
+        return [values[start], values[start + step]]
+    return values[start::step]
 
 
 def _layout_of(obj: dict[str, object], order: list[str], sorts: bool) -> DictLayout:

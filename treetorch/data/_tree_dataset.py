@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy as np
-import torch
 from torch.utils.data import Dataset
 
 from .._collate.samples import LazySamples
 from .._rows.index import index
 from .._rows.rows import as_rows
 from .._rows.selection import Selection
+from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
 from .._tree.nodes.base import ROWS
 
@@ -49,7 +48,7 @@ class TreeDataset(Dataset[T]):
         # A subclass that transforms its samples must not be bypassed.
         if type(self).__getitem__ is not TreeDataset.__getitem__ or not len(indices):
             return [self[position] for position in indices]
-        selection = Selection(torch.from_numpy(np.array(indices)))
+        selection = Selection(indices if isinstance(indices, ARRAY_TYPES) else list(indices))
         samples = LazySamples(self._rows.with_leaves(selection.apply(self._rows), len(indices)))
         # Bare arrays go to functions such as `torch.stack`, which take only a real list.
         return samples.data if self._rows.structure is None else samples

@@ -15,7 +15,7 @@ from typing import TypeVar
 from ..attributes import Attributes
 from ..equality import same
 from ..metadata import Metadata
-from ..tracing import identical, one_of
+from ..tracing import identical, one_of, read_dict
 from .base import TREE, AnyNode, Children, Flat, HoldsArrays, Node, View, cannot_rebuild
 from .builtin import DequeNode, DictNode, ListNode, SetNode, TupleNode
 from .fields import cache_names, is_child, unshared
@@ -105,7 +105,7 @@ class SubclassNode(_ContainerNode[object, bool]):
     def flatten(
         self, obj: object, view: View, holds_arrays: HoldsArrays
     ) -> Flat[ContainerExtra[bool]]:
-        is_own_dict = self.may_be_own_dict and obj.__dict__ is obj  # the usual AttrDict
+        is_own_dict = self.may_be_own_dict and read_dict(obj) is obj  # the usual AttrDict
         attributes = {} if is_own_dict else self.attributes.read(obj)
         items = self.items.flatten(obj, view, holds_arrays)
         for name in items[1].attrs:

@@ -1,0 +1,216 @@
+"""No input makes a kernel touch memory outside an array. `make memcheck` runs this sanitized."""
+
+import gc
+import sys
+import threading
+
+import leaks
+import numpy as np
+import pytest
+import torch
+from helpers import assert_equal, needs_kernels
+from hypothesis import given
+from hypothesis import strategies as st
+from twins import outcome_of, ran, watching
+
+import treetorch as tt
+from treetorch._arrays import kernels
+
+pytestmark = needs_kernels
+
+EXTREMES = [4, -5, 2**31, 2**61, 2**62, 2**63 - 1, -(2**63)]
+integers = st.sampled_from(EXTREMES) | st.integers(-6, 6)
+
+
+@pytest.mark.parametrize("bad", [*EXTREMES, 2**63, 2**70])
+@pytest.mark.parametrize("make", [torch.zeros, np.zeros])
+def test_an_index_out_of_range(bad, make):
+    data = make((4, 2))
+    vectors = [torch.tensor([0, bad]), np.array([0, bad])] if bad < 2**63 else []
+    for idx in (bad, [0, bad], range(0, 2 * bad, bad), *vectors):
+        assert not kernels.write([[data, 1.0]], idx)
+        assert list(kernels.gather([data], idx)[1]) == [0]
+    assert not data.any()
+
+
+@given(st.sampled_from([torch.arange(4), [0, 1, 2, 3], range(4)]), integers, integers, integers)
+def test_any_window_on_the_positions(idx, total, start, stop):
+    for can_grow in (False, True):
+        [rows], declined = kernels._compiled.gather(
+            [torch.arange(4)], idx, total, start, stop, can_grow
+        )
+        assert declined or rows.tolist() == [0, 1, 2, 3][start:stop]
+
+
+@given(integers, integers, integers)
+def test_any_slice(start, stop, step):
+    data, expected = np.zeros(4), np.zeros(4)
+    if kernels.write([[data, 1.0]], slice(start, stop, step)):
+        expected[start:stop:step] = 1
+    assert data.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("width", [-1, 0, 1])
+def test_padding_to_less_than_the_longest(width):
+    for samples in ([[1], [2, 3]], [torch.ones(1), torch.ones(2)]):
+        assert kernels.measure(samples).padded(width, 0, True) is None
+
+
+def test_sizes_whose_product_overflows():
+    endless = np.broadcast_to(np.zeros(1, np.int8), (2**62,))
+    huge = torch.zeros(1).expand(2**62)
+    for first in (np.zeros(1, np.int8), endless):
+        assert kernels.join([[first, endless, endless, endless]], False)[1]
+    assert kernels.join([[torch.zeros(1), huge, huge, huge]], False)[1]
+    assert kernels.join([[torch.empty(2**62, 0)] * 4], False)[1]
+    assert kernels.join([[torch.empty(2**62, 0)] * 4], True)[1]
+    with pytest.raises(tt.TreeError):
+        tt.cat([torch.zeros(1), huge])
+    with pytest.raises(tt.TreeError):
+        tt.collate([torch.zeros(1), huge], pad=0)
+    assert not kernels.write([[huge, 1.0]], 0)
+
+
+@pytest.mark.parametrize("offset", [0, 2])
+def test_a_tensor_whose_storage_was_freed(offset):
+    tensor = torch.ones(6)[offset:]
+    tensor.untyped_storage().resize_(0)
+    declines = [
+        kernels.gather([tensor], [0])[1],
+        kernels.join([[tensor]], True)[1],
+        kernels.measure([tensor]) is None,
+        not kernels.write([[tensor, 1.0]], 0),
+    ]
+    assert all(declines)
+
+
+def test_no_method_of_a_number_is_called():
+    class Shrinking(float):
+        def __float__(self):
+            row.clear()
+            return 1.0
+
+    row = [0.5, Shrinking(), *[0.5] * 100]
+    assert kernels.collate([row])[1] and kernels.measure([row]) is None
+    assert len(row) == 102
+
+
+CHANGES = {
+    "grows": lambda x: x.resize_(1000) if torch.is_tensor(x) else x.extend([1.0] * 1000),
+    "shrinks": lambda x: x.set_() if torch.is_tensor(x) else x.clear(),
+    "changes type": lambda x: x.resize_(2, 1) if torch.is_tensor(x) else x.__setitem__(0, [1.0]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("make", [torch.tensor, list])
+def test_a_sequence_that_changes_after_it_was_measured(change, make):
+    samples = [make([1.0]), make([2.0, 3.0])]
+    sequences = kernels.measure(samples)
+    CHANGES[change](samples[1])
+    samples.clear()
+    assert sequences.padded(2, 0, False) is None
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_samples_that_change_while_their_memory_is_allocated(change):
+    for samples in ([torch.ones(2), torch.ones(2)], [1.0, 2.0]):
+
+        def allocate(shape, dtype):
+            CHANGES[change](samples[1] if dtype == torch.float32 else samples)  # noqa: B023
+            return torch.empty(shape, dtype=dtype)
+
+        assert kernels.collate([samples], allocate)[1] == [0]
+
+
+def test_a_slice_that_replaces_the_target():
+    class Bound:
+        def __index__(self):
+            target.set_(torch.zeros(1))
+            return 1000
+
+    target = torch.zeros(1000)
+    assert not kernels.write([[target, 1.0]], slice(Bound()))
+
+
+def every_verb(pieces):
+    """All values stay 1, whichever memory is read."""
+    return [
+        lambda: tt.cat(pieces),
+        lambda: tt.stack(pieces),
+        lambda: tt.collate(pieces, pad=1),
+        lambda: tt.index(pieces, [40, 3]),
+        lambda: next(tt.iter_batches(pieces, 9, shuffle=True)),
+        lambda: tt.assign_(pieces, [40, 3], [piece[:2] for piece in pieces]),
+    ]
+
+
+def test_a_collector_that_replaces_the_memory_of_the_inputs():
+    pieces = [torch.ones(64, 4) for _ in range(3)]
+
+    def replace(_phase, _info):
+        for piece in pieces:
+            piece.data = torch.ones(64, 4)
+            torch.zeros(64, 4)  # likely where the old memory was
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(replace)
+    try:
+        with watching() as outcomes:
+            for threshold in range(1, 8):
+                gc.set_threshold(threshold)
+                for call in every_verb(pieces):
+                    assert all(leaf.eq(1).all() for leaf in tt.tree.leaves(call()))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(replace)
+    assert all(map(any, outcomes.values())) and gc.isenabled()
+
+
+def test_a_thread_that_changes_the_index_and_the_lists():
+    data, idx, row = torch.ones(64, 4), np.zeros(256, np.int64), [1] * 50
+    stop, interval = threading.Event(), sys.getswitchinterval()
+
+    def meddle():
+        while not stop.is_set():
+            for position, length in ((2**40, 0), (63, 300), (0, 50)):
+                idx[:], row[:] = position, [1] * length
+
+    thread = threading.Thread(target=meddle)
+    sys.setswitchinterval(1e-5)
+    thread.start()
+    try:
+        for _ in range(2000):
+            kernels.write([[data, 1.0]], idx)
+            [rows], declined = kernels.gather([data], idx)
+            assert declined or rows.eq(1).all()
+            batch = kernels.measure([[1], row]).padded(300, 1, False)
+            assert batch is None or batch.eq(1).all()
+    finally:
+        stop.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+
+
+def test_lists_without_end():
+    itself = []
+    itself.append(itself)
+    vast = [0] * 1000
+    for _ in range(5):
+        vast = [vast] * 1000
+    for sample in (itself, vast):
+        assert kernels.measure([sample]) is None
+        assert "TreeError" in outcome_of(lambda: tt.collate([sample], pad=0))  # noqa: B023
+
+
+def test_a_batch_outlives_its_data_and_its_epoch():
+    data = torch.arange(1000)
+    batch = next(tt.iter_batches(data, 3))
+    data.set_()
+    gc.collect()
+    assert_equal(batch, torch.arange(3))
+    assert ran("gather", lambda: tt.index(batch, 1)) == [True]
+
+
+def test_calls_leak_no_reference():
+    assert leaks.references_gained(2000) == 0

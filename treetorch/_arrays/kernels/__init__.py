@@ -1,0 +1,104 @@
+"""Compiled copying of rows. A kernel takes only plain arrays on the CPU, and declines all else.
+
+The plain torch form of the operation then does the work, or raises the error.
+"""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+
+from ..._tree.builds import compiled_module
+from ..._tree.errors import ARRAY_ERRORS, located
+from ..._tree.structure import Group, Structure, leaf_paths
+
+# A result for each leaf, and the places of the leaves that were declined.
+Attempt: TypeAlias = tuple[list[Any], Sequence[int]]
+# Gives a contiguous tensor of that shape and dtype, or None to leave it to the kernel.
+Allocate = Callable[[tuple[int, ...], torch.dtype], Tensor | None]
+
+_compiled: Any = compiled_module(f"{__package__}.compiled")
+
+
+class Sequences(Protocol):
+    """Arrays or lists of numbers that differ at most in their first dimension."""
+
+    lengths: list[int]
+    dtype: torch.dtype
+    ndim: int
+
+    def padded(self, width: int, fill: float, on_left: bool) -> Tensor | None: ...
+
+
+def declined(leaves: Sequence[object]) -> Attempt:
+    return [None] * len(leaves), range(len(leaves))
+
+
+def gather(leaves: list[Any], idx: object, total: int = -1) -> Attempt:
+    """`leaf[idx]` of each leaf that has `total` rows, which are by default the first array's.
+
+    An integer or a slice gives views.
+    """
+    if is_dynamo_compiling() or _compiled is None:
+        return declined(leaves)
+    attempt: Attempt = _compiled.gather(leaves, idx, total, 0, sys.maxsize, True)
+    return attempt
+
+
+def gather_batches(
+    leaves: list[Any], order: Tensor | range, total: int, size: int
+) -> Iterator[Attempt]:
+    """`gather` of each `size` positions in turn, as tensors that cannot grow: those are quicker."""
+    starts = range(0, len(order), size)
+    if is_dynamo_compiling() or _compiled is None:
+        return (declined(leaves) for _ in starts)
+    gather_span = functools.partial(_compiled.gather, leaves, order, total)
+    return map(gather_span, starts, itertools.count(size, size), itertools.repeat(False))
+
+
+def join(groups: Sequence[Group | None], stacks: bool) -> Attempt:
+    """Each group of tensors, or of NumPy arrays, stacked or concatenated along dimension 0."""
+    if is_dynamo_compiling() or _compiled is None:
+        return declined(groups)
+    attempt: Attempt = _compiled.join(groups, stacks, False, None)
+    return attempt
+
+
+def collate(groups: Sequence[Group | None], allocate: Allocate | None = None) -> Attempt:
+    """Each group of arrays or of numbers, stacked as a tensor."""
+    if is_dynamo_compiling() or _compiled is None:
+        return declined(groups)
+    attempt: Attempt = _compiled.join(groups, True, True, allocate)
+    return attempt
+
+
+def measure(sequences: Group) -> Sequences | None:
+    """The first step of padding."""
+    return None if is_dynamo_compiling() or _compiled is None else _compiled.measure(sequences)
+
+
+def write(pairs: list[Group], idx: object) -> bool:
+    """`target[idx] = value` for each `[target, value]`. It writes all of them, or none."""
+    if is_dynamo_compiling() or _compiled is None:
+        return False
+    is_done: bool = _compiled.write(pairs, idx)
+    return is_done
+
+
+def finish(
+    structure: Structure, attempt: Attempt, plain: Callable[..., object], *arguments: Sequence[Any]
+) -> list[Any]:
+    """`each_leaf`, for the leaves that a kernel declined."""
+    results, places = attempt
+    place = 0
+    try:
+        for place in places:
+            results[place] = plain(*[argument[place] for argument in arguments])
+    except ARRAY_ERRORS as error:
+        raise located(error, leaf_paths(structure)[place])  # noqa: B904 (it sets the cause)
+    return results

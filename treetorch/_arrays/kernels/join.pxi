@@ -1,0 +1,93 @@
+cdef struct Piece:
+    const char* data
+    int64_t rows, step
+
+
+def join(list groups, bint stacks, bint makes_tensors, allocate):
+    if is_intercepted():
+        return declined_all(groups)
+    results, declined = [], []
+    for group in groups:
+        result = None
+        if type(group) is list and group:
+            if type(group[0]) is Tensor or is_numpy(group[0]):
+                result = join_arrays(group, stacks, makes_tensors, allocate)
+            elif makes_tensors:
+                result = join_numbers(group, allocate)
+        if result is None:
+            declined.append(len(results))
+        results.append(result)
+    return results, declined
+
+
+cdef join_arrays(list arrays, bint stacks, bint makes_tensors, allocate):
+    cdef View model, result
+    cdef Py_ssize_t count = len(arrays)
+    first, new = arrays[0], None
+    if not locate(first, &model) or not (stacks or model.ndim):
+        return None
+    if are_long(bytes_in(model.shape[0], &model) * count, count):
+        return None
+    result = model
+    if stacks:
+        stack_on(&result, count)
+        new = allocated(&result, allocate)
+    pieces = <Piece*>reserve(count * sizeof(Piece))
+    try:
+        rows = locate_pieces(arrays, pieces, count, &model, stacks, makes_tensors)
+        if rows < 0 or are_long(bytes_in(rows, &model), count):
+            return None
+        if new is None:
+            result.shape[0] = count if stacks else rows
+            is_tensor = makes_tensors or type(first) is Tensor
+            new = new_tensor(&result) if is_tensor else new_array(&result, arrays[0])
+        if new is None:
+            return None
+        for piece in pieces[:count]:
+            copy_rows(result.data, piece.data, piece.rows, model.row_bytes, piece.step)
+            result.data += piece.rows * model.row_bytes
+        return new
+    finally:
+        free(pieces)
+
+
+cdef inline bint are_long(double total, Py_ssize_t count) except -1:
+    return is_long(total / count, total, SHORT_PIECE)
+
+
+cdef int64_t locate_pieces(
+    list arrays, Piece* pieces, Py_ssize_t count, const View* model, bint stacks, bint may_mix
+) except -2:
+    """Their rows together, or -1 unless all are plain and like the model."""
+    cdef View view
+    cdef int64_t rows = 0
+    if len(arrays) != count:
+        return -1
+    cdef PyObject** entries = PySequence_Fast_ITEMS(arrays)
+    for place in range(count):
+        if place + PREFETCHED_ARRAYS < count:
+            prefetch(entries[place + PREFETCHED_ARRAYS])
+        if not (may_mix or entries[place].ob_type == entries[0].ob_type):
+            return -1
+        if not (locate(<object>entries[place], &view) and have_like_rows(&view, model)):
+            return -1
+        if view.shape[0] > INT64_MAX - rows or (stacks and view.shape[0] != model.shape[0]):
+            return -1
+        prefetch(view.data)
+        pieces[place] = Piece(view.data, view.shape[0], view.step)
+        rows += view.shape[0]
+    return rows
+
+
+cdef join_numbers(list numbers, allocate):
+    cdef View result
+    if not measure_numbers(numbers, &result) or result.ndim != 1:
+        return None
+    if not widen_numbers(numbers, &result, 0):
+        return None
+    new = allocated(&result, allocate)
+    if new is None:
+        new = new_tensor(&result)
+    if new is None or len(numbers) != result.shape[0]:
+        return None
+    return None if put_numbers(result.data, numbers, &result, 0) == NULL else new

@@ -1,0 +1,174 @@
+# New arrays, and copying rows.
+
+cdef enum:
+    CACHE_LINE = 64
+    PREFETCHED_ROWS = 24
+    PREFETCHED_ARRAYS = 4
+    PREFETCHED_BYTES = 256
+
+cdef struct Block:
+    dlpack.Managed managed
+    int64_t shape[MAX_DIMENSIONS + 1]
+    int64_t strides[MAX_DIMENSIONS + 1]
+
+cdef object data_ptr = Tensor.data_ptr, empty_strided = torch_private.empty_strided_cpu
+cdef object get_num_threads = torch.get_num_threads
+
+
+cdef inline bint is_long(double size, double total, int64_t limit) except -1:
+    """Whether torch should make copies of `size` bytes, which come to `total`.
+
+    From `limit` on, a call of torch costs little beside a copy. It has threads, and frees the GIL.
+    """
+    return size > limit and (total > MAX_COPY or get_num_threads() > 1)
+
+
+cdef new_tensor(View* view):
+    """A tensor of the view's shape and dtype, at which the view then points. None if too large."""
+    cdef int64_t strides[MAX_DIMENSIONS + 1]
+    set_strides(view, strides)
+    cdef bint was_collecting = PyGC_Disable()
+    try:
+        shape = as_tuple(view.shape, view.ndim)
+        tensor = empty_strided(shape, as_tuple(strides, view.ndim), TORCH_DTYPES[view.dtype])
+    except RuntimeError:
+        return None
+    finally:
+        if was_collecting:
+            PyGC_Enable()
+    point_at(tensor, view)
+    return tensor
+
+
+cdef allocated(View* view, allocate):
+    """`new_tensor`, if there is an `allocate` and it has one. That runs Python code."""
+    if allocate is None:
+        return None
+    tensor = allocate(as_tuple(view.shape, view.ndim), TORCH_DTYPES[view.dtype])
+    if tensor is not None:
+        point_at(tensor, view)
+    return tensor
+
+
+cdef point_at(tensor, View* view):
+    view.data = <char*><size_t>data_ptr(tensor)
+    set_row_bytes(view)
+
+
+cdef new_array(View* view, cnp.ndarray model):
+    """`new_tensor` for NumPy, where `model` has the view's dtype."""
+    cdef cnp.npy_intp shape[MAX_DIMENSIONS + 1]
+    for axis in range(view.ndim):
+        shape[axis] = view.shape[axis]
+    cdef cnp.ndarray array
+    try:
+        array = cnp.PyArray_EMPTY(view.ndim, shape, cnp.PyArray_TYPE(model), False)
+    except (MemoryError, ValueError):
+        return None
+    view.data = cnp.PyArray_BYTES(array)
+    set_row_bytes(view)
+    return array
+
+
+cdef Block* new_block(View* view) except NULL:
+    """Memory for a tensor that takes a third of the time to make, but cannot grow."""
+    set_row_bytes(view)
+    block = <Block*>reserve(sizeof(Block) + CACHE_LINE + view.shape[0] * view.row_bytes)
+    view.data = <char*>(block + 1)
+    view.data += -<size_t>view.data % CACHE_LINE
+    memcpy(block.shape, view.shape, sizeof(view.shape))
+    set_strides(view, block.strides)
+    block.managed = dlpack.Managed(
+        dlpack.MAJOR_VERSION, dlpack.MINOR_VERSION, NULL, release, 0,
+        dlpack.Description(
+            view.data, dlpack.CPU, 0, view.ndim, view.dtype >> 8, view.dtype & 255, 1,
+            &block.shape[0], &block.strides[0], 0,
+        ),
+    )
+    return block
+
+
+cdef adopt(Block* block):
+    cdef PyObject* owned
+    exchange.adopt(&block.managed, &owned)
+    tensor = <object>owned
+    Py_DECREF(tensor)
+    return tensor
+
+
+cdef void release(dlpack.Managed* managed) noexcept nogil:
+    free(managed)
+
+
+cdef void* reserve(size_t size) except NULL:
+    memory = malloc(size or 1)
+    if memory == NULL:
+        raise MemoryError
+    return memory
+
+
+cdef void set_strides(const View* view, int64_t* strides) noexcept:
+    cdef int64_t stride = 1
+    for axis in range(view.ndim - 1, -1, -1):
+        strides[axis] = stride
+        stride *= max(view.shape[axis], 1)
+
+
+cdef tuple as_tuple(const int64_t* numbers, int count):
+    filled = PyTuple_New(count)
+    for place in range(count):
+        number = <object>numbers[place]
+        Py_INCREF(number)
+        PyTuple_SET_ITEM(filled, place, number)
+    return filled
+
+
+cdef inline void stack_on(View* view, int64_t count) noexcept:
+    """Give the view a new first dimension."""
+    memmove(&view.shape[1], view.shape, view.ndim * sizeof(int64_t))
+    view.shape[0] = count
+    view.ndim += 1
+
+
+cdef inline void copy_row(char* target, const char* source, int64_t size) noexcept:
+    # With a constant size, the compiler needs no call.
+    if size == 4:
+        memcpy(target, source, 4)
+    elif size == 8:
+        memcpy(target, source, 8)
+    elif size == 1:
+        target[0] = source[0]
+    elif size:
+        memcpy(target, source, size)
+
+
+cdef inline void copy_rows(
+    char* target, const char* source, int64_t count, int64_t size, int64_t step
+) noexcept:
+    if step == size:
+        copy_row(target, source, count * size)
+    else:
+        for row in range(count):
+            copy_row(target + row * size, source + row * step, size)
+
+
+cdef void copy_rows_at(char* target, const View* source, Positions positions) noexcept:
+    cdef const int64_t* rows = positions.rows
+    cdef const char* data = source.data
+    cdef const char* coming
+    cdef int64_t size = source.row_bytes, step = source.step, count = positions.count
+    cdef int64_t place, line, reach = min(size, PREFETCHED_BYTES)
+    cdef int64_t lines = (reach + CACHE_LINE - 1) // CACHE_LINE
+    if size == 0 or count == 0:
+        return
+    if positions.is_run:
+        copy_rows(target, data + rows[0] * step, count, size, step)
+        return
+    for place in range(0 if positions.follows else -PREFETCHED_ROWS, count):
+        if place + PREFETCHED_ROWS < positions.known:
+            coming = data + rows[place + PREFETCHED_ROWS] * step
+            for line in range(lines):
+                prefetch(coming + line * CACHE_LINE)
+            prefetch(coming + reach - 1)
+        if place >= 0:
+            copy_row(target + place * size, data + rows[place] * step, size)

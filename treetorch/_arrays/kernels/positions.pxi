@@ -1,0 +1,54 @@
+# An index as a private copy that is known to be in range, whatever happens to the original.
+
+@cython.final
+@cython.freelist(4)
+cdef class Positions:
+    cdef int64_t* rows
+    cdef int64_t count, known  # the rows past `count` are the next batch's, for prefetching
+    cdef bint is_run  # of consecutive rows
+    cdef bint follows  # a batch, which has prefetched its first rows
+
+    def __dealloc__(self):
+        free(self.rows)
+
+
+cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=INT64_MAX):
+    """`idx[start:stop]`, or None unless those are integers within `total` rows.
+
+    `idx` is a range, a list or a vector.
+    """
+    cdef View view
+    cdef Number number
+    cdef int64_t length, place, row, first = 0, step = 0
+    cdef bint is_range = type(idx) is range, is_list = type(idx) is list
+    if is_range:
+        idx = idx[start:stop]
+        if idx and not (0 <= idx[0] < total and 0 <= idx[-1] < total):
+            return None
+        start, stop = 0, len(idx)
+        first, step = idx[0] if idx else 0, idx.step if stop > 1 else 1
+    cdef Positions positions = Positions.__new__(Positions)
+    if is_range or is_list:
+        length = len(idx)
+    elif locate(idx, &view) and view.dtype == INT64 and view.ndim == 1:
+        length = view.shape[0]
+    else:
+        return None
+    positions.count = min(stop, length) - start
+    if start < 0 or positions.count < 0 or positions.count > MAX_COPY // 8:
+        return None
+    positions.known = min(positions.count + PREFETCHED_ROWS, length - start)
+    positions.rows = <int64_t*>reserve(positions.known * sizeof(int64_t))
+    positions.is_run, positions.follows = step == 1, start > 0
+    for place in range(positions.known):
+        if is_range:
+            number.whole = first + place * step
+        elif not is_list:
+            memcpy(&number, view.data + (start + place) * view.step, sizeof(int64_t))
+        elif read_number((<list>idx)[start + place], &number) != INT64:
+            return None
+        row = number.whole + total if number.whole < 0 else number.whole
+        if not 0 <= row < total:
+            return None
+        positions.rows[place] = row
+    return positions

@@ -1,0 +1,159 @@
+cdef struct Write:
+    View target, value
+    Number number  # where the value lies, if it is one
+    int64_t size  # in bytes, of the rows that are written
+    bint is_staged
+    bint is_delegated  # it is long, so torch or NumPy copies it once all is checked
+
+cdef object increment_versions = torch_private.increment_versions
+cdef object is_inference_mode_enabled = torch.is_inference_mode_enabled
+
+
+def write(list pairs, idx):
+    cdef View first
+    cdef Number row
+    if is_intercepted() or not (pairs and locate(pairs[0][0], &first)):
+        return False
+    cdef bint is_one_row = read_number(idx, &row) == INT64
+    cdef bint is_basic = is_one_row or type(idx) is slice
+    positions = read_positions(as_rows(idx, first.shape[0]) if is_basic else idx, first.shape[0])
+    if positions is None:
+        return False
+    cdef Py_ssize_t count = len(pairs)
+    cdef Write* write
+    tensors, long_pairs = [], []
+    writes = <Write*>reserve(count * sizeof(Write))
+    try:
+        for place in range(count):
+            write = &writes[place]
+            array, value = <list?>pairs[place]
+            if not plan_write(write, array, value, positions, first.shape[0], is_one_row):
+                return False
+            if type(array) is Tensor:
+                if dispatch_keys(array) == inference_keys and not is_inference_mode_enabled():
+                    return False
+                tensors.append(array)
+            is_like_for_like = is_basic and type(value) is type(array)
+            write.is_delegated = is_like_for_like and write.size > SHORT_PIECE
+        for place in range(count):
+            write = &writes[place]
+            write.is_staged = not is_ready(write, writes, count)
+            write.is_delegated &= not write.is_staged
+            if write.is_delegated:
+                long_pairs.append(pairs[place])
+            elif write.size > MAX_COPY:
+                return False
+        if not carry_out(writes, count, positions):
+            return False
+    finally:
+        free(writes)
+    if tensors:
+        increment_versions(tensors)
+    for array, value in long_pairs:
+        array[idx] = value
+    return True
+
+
+cdef as_rows(idx, int64_t total):
+    if type(idx) is not slice:
+        return [idx]
+    try:
+        rows = range(total)[idx]
+    except (TypeError, ValueError):
+        return None
+    return rows if rows.step > 0 else None
+
+
+cdef bint plan_write(
+    Write* write, array, given, Positions positions, int64_t total, bint is_one_row
+) except -1:
+    """Locate both, if the array can be written and the value's shape ends that of its rows."""
+    cdef View* target = &write.target
+    cdef View* value = &write.value
+    if not locate(array, target) or not target.ndim or target.shape[0] != total:
+        return False
+    if type(array) is not Tensor and not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>array):
+        return False
+    if -target.row_bytes < target.step < target.row_bytes:  # the rows overlap
+        return False
+    if bytes_in(positions.count, target) > INT64_MAX // 2:
+        return False
+    write.size = positions.count * target.row_bytes
+    if not locate(given, value):
+        value.data, value.ndim = <char*>&write.number, 0
+        value.dtype = read_number(given, &write.number)
+        set_row_bytes(value)
+    cdef int axis, missing = target.ndim - value.ndim
+    if not value.dtype or missing < is_one_row:
+        return False
+    for axis in range(missing, target.ndim):
+        if value.shape[axis - missing] != (target.shape[axis] if axis else positions.count):
+            return False
+    return write.size > 0 or (value.dtype == target.dtype and positions.count > 0)
+
+
+cdef bint carry_out(Write* writes, Py_ssize_t count, Positions positions) except -1:
+    """Write all or nothing. A value that is cast, repeated or overwritten is first copied aside."""
+    cdef Write* write
+    cdef size_t staged = 0
+    for place in range(count):
+        staged += writes[place].is_staged * writes[place].size
+    stage = <char*>reserve(staged)
+    cdef char* spare = stage
+    for place in range(count):
+        write = &writes[place]
+        if write.is_staged and write.size:
+            if not prepare(spare, write):
+                free(stage)
+                return False
+            write.value.data = spare
+            spare += write.size
+    for place in range(count):
+        write = &writes[place]
+        size = write.target.row_bytes
+        for row in range(0 if write.is_delegated else positions.count):
+            target = write.target.data + positions.rows[row] * write.target.step
+            copy_row(target, write.value.data + row * size, size)
+    free(stage)
+    return True
+
+
+cdef bint is_ready(const Write* write, const Write* writes, Py_ssize_t count) noexcept:
+    """Whether the value is just the bytes to write, and lies in no target."""
+    cdef const View* value = &write.value
+    cdef const View* target
+    cdef int64_t extent
+    if value.dtype != write.target.dtype or value.step != value.row_bytes:
+        return False
+    # Copying a short value costs less than comparing it with every target.
+    if value.shape[0] * value.row_bytes != write.size or write.size < CACHE_LINE * count:
+        return False
+    for place in range(count):
+        target = &writes[place].target
+        extent = (target.shape[0] - 1) * target.step
+        if value.data < target.data + max(extent, 0) + target.row_bytes:
+            if target.data + min(extent, 0) < value.data + write.size:
+                return False
+    return True
+
+
+cdef bint prepare(char* stage, const Write* write) noexcept:
+    """Put there the bytes of the rows to write."""
+    cdef const View* value = &write.value
+    cdef int64_t done = 0, offset, wanted_size = itemsize(write.target.dtype)
+    if value.dtype == write.target.dtype:
+        copy_rows(stage, value.data, value.shape[0], value.row_bytes, value.step)
+        done = value.shape[0] * value.row_bytes
+    else:
+        for row in range(value.shape[0]):
+            offset = 0
+            while offset < value.row_bytes:
+                source = value.data + row * value.step + offset
+                if not cast(stage + done, write.target.dtype, source, value.dtype):
+                    return False
+                offset += itemsize(value.dtype)
+                done += wanted_size
+    while done < write.size:
+        memcpy(stage + done, stage, min(done, write.size - done))
+        done *= 2
+    return True
