@@ -10,8 +10,8 @@ import torch
 
 import treetorch as tt
 
-from . import batching, costs, joining, loaders, mapping, report
-from .isolation import measure_in_new_process
+from . import batching, buffers, costs, joining, loaders, mapping, report
+from .isolation import measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
 
@@ -24,18 +24,28 @@ def setting():
     packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     return (
         f"{processor}, {os.cpu_count()} cores ({torch.get_num_threads()} threads by default), "
-        f"{gpu}. Python {platform.python_version()}, {packages}. "
-        f"The walk is {'compiled' if tt.COMPILED else 'interpreted'}."
+        f"{gpu}. Python {platform.python_version()}, {packages}."
     )
 
 
 def compare(pattern, rounds):
     return [
-        report.Result(case, *measure_in_new_process(module, case, rounds))
-        for module in (batching, joining, loaders, mapping)
+        report.Result(case, *measure_in_new_processes(module, case, rounds))
+        for module in (batching, buffers, joining, loaders, mapping)
         for case in module.cases()
         if re.search(pattern, case.name)
     ]
+
+
+def print_costs(rounds):
+    torch.set_num_threads(1)
+    ours, base = map(costs.import_times(rounds).get, ("treetorch", "torch"))
+    print(
+        f"\n`import treetorch` takes {ours:.2f} s, and `import torch` {base:.2f} s.",
+        report.fixed_cost_table(costs.fixed_costs()),
+        report.growth_table(costs.growth()),
+        sep="\n\n",
+    )
 
 
 def main():
@@ -47,22 +57,16 @@ def main():
     )
     scope.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
-    sections = {"setting": setting()}
+    if not tt.COMPILED:
+        parser.error("the extensions are not in use, and the benchmark compares both builds.")
     results = compare(options.only, options.rounds)
-    sections["speed"] = report.speed_table(results)
-    if not options.only:
-        torch.set_num_threads(1)
-        sections["fixed"] = report.fixed_cost_table(costs.fixed_costs())
-        ours, base = map(costs.import_times(options.rounds).get, ("treetorch", "torch"))
-        sections["import"] = (
-            f"`import treetorch` takes {ours / base:.2f}x the time of `import torch` "
-            f"({ours:.2f} s against {base:.2f} s)."
-        )
-        sections["growth"] = report.growth_table(costs.growth())
-    print(*sections.values(), sep="\n\n")
+    sections = {"setting": setting(), "speed": report.speed_table(results)}
+    print(*sections.values(), report.detail_table(results), sep="\n\n")
     if options.write_docs:
         report.write_docs(sections)
         report.draw_chart(results)
+    if not options.only:
+        print_costs(options.rounds)
 
 
 if __name__ == "__main__":

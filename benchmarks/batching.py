@@ -40,7 +40,7 @@ def generator():
     return torch.Generator().manual_seed(seed)
 
 
-def shuffled(name, data, batch_size, **target):
+def shuffled(name, data, batch_size):
     count = len(next(iter(data.values())))
     tensordict, dataset = TensorDict(data, [count]), TensorDataset(*data.values())
 
@@ -64,29 +64,26 @@ def shuffled(name, data, batch_size, **target):
         lambda: tt.iter_batches(data, batch_size, shuffle=True, generator=generator()),
         peers,
         limit=limit,
-        **target,
     )
     yield Case(
         f"BatchLoader, {name}",
         lambda: iter(tt.BatchLoader(data, batch_size, shuffle=True)),
         peers,
         limit=limit,
-        **target,
     )
 
 
 def cases():
     data = tabular()
-    yield from shuffled("200,000 tabular rows, batch 256", data, 256, target=3.5)
-    yield from shuffled("200,000 tabular rows, batch 32", data, 32, target=3.5)
-    yield from shuffled("16 small leaves, batch 64", small_leaves(), 64, target=3.5)
-    yield from shuffled("10,000 uint8 images, batch 128", images(), 128, target=3.5)
-    yield from shuffled("12 KiB float rows, batch 128", wide_rows(), 128, limit_target=1.15)
+    yield from shuffled("200,000 tabular rows, batch 256", data, 256)
+    yield from shuffled("200,000 tabular rows, batch 32", data, 32)
+    yield from shuffled("16 small leaves, batch 64", small_leaves(), 64)
+    yield from shuffled("10,000 uint8 images, batch 128", images(), 128)
+    yield from shuffled("12 KiB float rows, batch 128", wide_rows(), 128)
     yield Case(
         "unshuffled epoch of copies, batch 256",
         lambda: tt.iter_batches(data, 256),
         {"delu": lambda: delu.iter_batches(data, 256)},
-        3,
         lambda: (part.clone() for leaf in data.values() for part in leaf.split(5120)),
     )
     tensordict = TensorDict(data, [200_000])
@@ -94,40 +91,5 @@ def cases():
         "unshuffled epoch of views, batch 256",
         lambda: tt.iter_batches(data, 256, copy=False),
         {"TensorDict.split": lambda: iter(tensordict.split(256))},
-        1,
         lambda: [leaf.split(256) for leaf in data.values()],
-    )
-    rows = torch.randperm(200_000)[:256]
-    yield Case(
-        "index, 256 of 200,000 rows",
-        lambda: tt.index(data, rows),
-        {"tensordict": lambda: tensordict[rows]},
-        limit=lambda: [leaf.index_select(0, rows) for leaf in data.values()],
-        others={"by hand": lambda: {key: leaf[rows] for key, leaf in data.items()}},
-    )
-    yield Case(
-        "split, 200,000 rows into 100",
-        lambda: tt.split(data, 2000),
-        {"tensordict": lambda: tensordict.split(2000)},
-        limit=lambda: [leaf.split(2000) for leaf in data.values()],
-    )
-    yield assignment()
-
-
-def assignment():
-    step = tabular(64)
-    ours, theirs = (
-        {key: torch.zeros(8, *x.shape, dtype=x.dtype) for key, x in step.items()} for _ in "ab"
-    )
-    tensordict, values = TensorDict(theirs, [8, 64]), TensorDict(step, [64])
-
-    def with_tensordict():
-        tensordict[3] = values
-        return tensordict
-
-    return Case(
-        "assign_, one step of 64 rows",
-        lambda: tt.assign_(ours, 3, step),
-        {"tensordict": with_tensordict},
-        limit=lambda: [leaf.__setitem__(3, step[key]) for key, leaf in theirs.items()],
     )

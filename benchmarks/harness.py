@@ -22,13 +22,9 @@ class Case:
     name: str
     ours: Callable
     peers: dict[str, Callable]
-    # How many times faster than the fastest peer we mean to be.
-    target: float | None = None
     # The bare torch calls on leaves already gathered. It builds no tree, so it is not compared.
     limit: Callable | None = None
-    # Instead of `target`: the most time that we mean to take, over the limit's.
-    limit_target: float | None = None
-    # Contenders that are shown, but that the target does not refer to.
+    # Contenders that are shown, but that are not peers.
     others: dict[str, Callable] = dataclasses.field(default_factory=dict)
 
 
@@ -47,7 +43,8 @@ def check_equal(name, found, expected):
     found = values_of(found)
     assert len(found) == len(expected), f"{name}: {len(found)} leaves against {len(expected)}"
     for left, right in zip(found, expected, strict=True):
-        if isinstance(right, torch.Tensor):
+        if isinstance(right, torch.Tensor | np.ndarray):
+            left, right = torch.as_tensor(left), torch.as_tensor(right)
             assert left.dtype == right.dtype and torch.equal(left, right), name
         else:
             assert left == right, name

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import subprocess
 import sys
 
@@ -11,21 +12,26 @@ import torch
 from .harness import measure
 
 
-def measure_in_new_process(module, case, rounds):
-    """The times on one thread, and on the default number."""
+def measure_in_new_processes(module, case, rounds):
+    """The times on one thread, on the default number, and on one without the extensions."""
     print(f"timing {case.name}", file=sys.stderr)
     command = [sys.executable, "-m", __spec__.name, module.__name__, case.name, str(rounds)]
-    return json.loads(subprocess.check_output(command))
+
+    def run(pure, *threads):
+        environment = {**os.environ, "TREETORCH_PURE": pure}
+        return json.loads(subprocess.check_output([*command, *threads], env=environment))
+
+    return *run("0", "1", str(torch.get_num_threads())), *run("1", "1")
 
 
-def _measure(module_name, case_name, rounds):
+def _measure(module_name, case_name, rounds, *thread_counts):
     torch.manual_seed(0)
     np.random.seed(0)
     cases = importlib.import_module(module_name).cases()
     case = next(case for case in cases if case.name == case_name)
     times = []
-    for threads in (1, torch.get_num_threads()):
-        torch.set_num_threads(threads)
+    for threads in thread_counts:
+        torch.set_num_threads(int(threads))
         times.append(measure(case, int(rounds)))
     print(json.dumps(times))
 

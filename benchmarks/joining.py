@@ -60,14 +60,12 @@ def collation():
         "collate, 256 nested samples of NumPy arrays, numbers and strings",
         lambda: tt.collate(dicts),
         {"default_collate": lambda: default_collate(dicts)},
-        5,
         limit,
     )
     yield Case(
         "collate, the same as dataclasses",
         lambda: tt.collate(records),
         {"default_collate": lambda: Transition(**default_collate(list(map(vars, records))))},
-        5,
         limit,
     )
     samples = [tensors() for _ in range(256)]
@@ -76,7 +74,6 @@ def collation():
         "collate, 256 nested samples of tensors",
         lambda: tt.collate(samples),
         {"default_collate": lambda: default_collate(samples)},
-        0.95,
         lambda: [torch.stack(column) for column in columns],
     )
     batch = default_collate(samples)
@@ -104,33 +101,55 @@ def padding():
         "padded collate, 256 tensors of 8 to 128 tokens",
         lambda: tt.collate(sequences, pad=0),
         {"pad_sequence": lambda: pad_sequence(sequences, batch_first=True)},
-        2.5,
         limit,
     )
     yield Case(
         "padded collate, the same as lists",
         lambda: tt.collate(lists, pad=0),
         {"pad_sequence": lambda: pad_sequence(list(map(torch.tensor, lists)), batch_first=True)},
-        2.5,
     )
+
+
+def concatenation(name, batches):
+    tensordicts = [TensorDict(batch, batch["y"].shape) for batch in batches]
+    columns = by_leaf(batches)
+    return Case(
+        f"cat, {name}",
+        lambda: tt.cat(batches),
+        {"delu": lambda: delu.cat(batches), "tensordict": lambda: torch.cat(tensordicts)},
+        lambda: [torch.cat(column) for column in columns],
+    )
+
+
+def large_leaves():
+    images = [{"image": torch.randn(3, 224, 224), "label": label} for label in range(32)]
+    yield Case(
+        "collate, 32 large images",
+        lambda: tt.collate(images),
+        {"default_collate": lambda: default_collate(images)},
+    )
+    sounds = [torch.randn(length) for length in torch.randint(80_000, 160_000, (32,)).tolist()]
+    yield Case(
+        "padded collate, 32 long sounds",
+        lambda: tt.collate(sounds, pad=0),
+        {"pad_sequence": lambda: pad_sequence(sounds, batch_first=True)},
+    )
+    yield concatenation("16 large batches", [tensors(8192) for _ in range(16)])
 
 
 def cases():
     yield from collation()
     yield from padding()
     batches = [tensors(32) for _ in range(256)]
+    yield concatenation("256 nested batches", batches)
+    sizes = torch.randint(16, 49, (256,)).tolist()
+    yield concatenation("the same of uneven sizes", [tensors(size) for size in sizes])
     tensordicts = [TensorDict(batch, [32]) for batch in batches]
     columns = by_leaf(batches)
-    yield Case(
-        "cat, 256 nested batches",
-        lambda: tt.cat(batches),
-        {"delu": lambda: delu.cat(batches), "tensordict": lambda: torch.cat(tensordicts)},
-        0.95,
-        lambda: [torch.cat(column) for column in columns],
-    )
     yield Case(
         "stack, 256 nested batches",
         lambda: tt.stack(batches),
         {"tensordict": lambda: torch.stack(tensordicts)},
-        limit=lambda: [torch.stack(column) for column in columns],
+        lambda: [torch.stack(column) for column in columns],
     )
+    yield from large_leaves()

@@ -23,23 +23,33 @@ def cases():
         "DataLoader with a worker, 16 small leaves, batch 64",
         with_worker(tt.collate),
         {"default_collate": with_worker(default_collate)},
-        2.5,
     )
-    data = tabular(20_000)
-
-    def over(dataset, collate_fn):
-        return lambda: iter(
-            DataLoader(dataset, 256, shuffle=True, generator=generator(), collate_fn=collate_fn)
-        )
-
-    yield Case(
-        "DataLoader over TreeDataset, batch 256",
-        over(tt.data.TreeDataset(data), tt.collate),
-        {"TensorDataset": over(TensorDataset(*data.values()), default_collate)},
-        10,
-    )
+    yield from datasets()
     if torch.cuda.is_available():
         yield transfer()
+
+
+def datasets():
+    data = tabular(20_000)
+    ours, theirs = tt.data.TreeDataset(data), TensorDataset(*data.values())
+
+    def order():
+        return torch.randperm(len(ours), generator=generator())
+
+    def by_samples(dataset, collate_fn):
+        return lambda: iter(
+            DataLoader(dataset, 256, sampler=order().tolist(), collate_fn=collate_fn)
+        )
+
+    def by_index_tensors(dataset):
+        return lambda: iter(DataLoader(dataset, batch_size=None, sampler=order().split(256)))
+
+    one_by_one = {"TensorDataset, sample by sample": by_samples(theirs, default_collate)}
+    at_once = {"TensorDataset given index tensors": by_index_tensors(theirs)}
+    name = "DataLoader over TreeDataset"
+    yield Case(f"{name}, batch_size=256", by_samples(ours, tt.collate), one_by_one)
+    yield Case(f"{name}, the same against index tensors", by_samples(ours, tt.collate), at_once)
+    yield Case(f"{name}, given index tensors", by_index_tensors(ours), at_once)
 
 
 def transfer():

@@ -65,7 +65,6 @@ def moving():
             "Lightning": lambda: move_data_to_device(tree, cpu),
             "optree": lambda: optree.tree_map(lambda x: x.to(device=cpu), tree),
         },
-        3,
         lambda: [leaf.to(device=cpu) for leaf in leaves],
     )
     yield Case(
@@ -79,7 +78,6 @@ def moving():
             ),
             "optree": lambda: optree.tree_map(lambda x: x.to(dtype=half), tree),
         },
-        1.1,
         lambda: [leaf.to(dtype=half) for leaf in leaves],
     )
     yield Case(
@@ -89,7 +87,6 @@ def moving():
             "tensordict": tensordict.detach,
             "optree": lambda: optree.tree_map(torch.Tensor.detach, tree),
         },
-        1.1,
         lambda: [leaf.detach() for leaf in leaves],
     )
 
@@ -98,7 +95,7 @@ def first_of(leaf, _other):
     return leaf
 
 
-def mapping(name, ours, theirs, target, function=identity):
+def mapping(name, ours, theirs, function=identity):
     """`ours` and `theirs` are the trees to map over side by side."""
     return Case(
         f"tree.map, {name}",
@@ -108,21 +105,20 @@ def mapping(name, ours, theirs, target, function=identity):
             "optree": lambda: optree.tree_map(function, *theirs, namespace="bench"),
             "torch pytree": lambda: _pytree.tree_map(function, *theirs),
         },
-        target,
     )
 
 
 def cases():
     yield from moving()
-    for leaves, target in ((10, 1), (200, 1.1), (10_000, 1.1)):
+    for leaves in (10, 200, 10_000):
         tree = dicts(leaves)
-        yield mapping(f"{leaves:,} leaves in dicts", [tree], [tree], target)
+        yield mapping(f"{leaves:,} leaves in dicts", [tree], [tree])
         ours, theirs = (
             [cls(**block) for block in tree.values()] for cls in (Block, HandRegistered)
         )
-        yield mapping(f"{leaves:,} leaves in dataclasses", [ours], [theirs], target)
+        yield mapping(f"{leaves:,} leaves in dataclasses", [ours], [theirs])
     # Here no dict has the keys of another.
     state = {f"{block}.{name}": x for block, own in dicts(200).items() for name, x in own.items()}
-    yield mapping("200 leaves in one dict", [state], [state], 1.1)
+    yield mapping("200 leaves in one dict", [state], [state])
     pair = [dicts(200), dicts(200)]
-    yield mapping("two trees of 200 leaves in dicts", pair, pair, 1.1, first_of)
+    yield mapping("two trees of 200 leaves in dicts", pair, pair, first_of)

@@ -17,6 +17,7 @@ class Result:
     case: Case
     one_thread: dict[str, float]
     default_threads: dict[str, float]
+    interpreted: dict[str, float]
 
     def fastest_peer(self, times):
         return min(self.case.peers, key=times.get)
@@ -35,34 +36,35 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
 
-def target_cell(case, times, speedup):
-    if case.limit_target is not None:
-        is_missed = times[OURS] / times[LIMIT] > case.limit_target
-        return f"limit + {case.limit_target - 1:.0%}" + " (missed)" * is_missed
-    if case.target is None:
-        return ""
-    return f"{case.target:.2g}x" + " (missed)" * (speedup < case.target)
-
-
 def speed_row(result):
     times = result.one_thread
-    speedup, fastest = result.speedup(times), result.fastest_peer(times)
-    rest = [name for name in times if name not in (OURS, LIMIT, fastest)]
     return [
         result.case.name,
         duration(times[OURS]),
-        fastest,
-        f"**{speedup:.2f}x**" + " (slower)" * (round(speedup, 2) < 1),
+        result.fastest_peer(times),
+        f"**{result.speedup(times):.2f}x**",
         f"{result.speedup(result.default_threads):.2f}x",
-        target_cell(result.case, times, speedup),
+        f"{result.speedup(result.interpreted):.2f}x",
+    ]
+
+
+def speed_table(results):
+    header = ["Work", "Time", "Fastest peer", "Speed-up", "All threads", "Interpreted"]
+    return table(header, map(speed_row, results))
+
+
+def detail_row(result):
+    times = result.one_thread
+    rest = [name for name in times if name not in (OURS, LIMIT, result.fastest_peer(times))]
+    return [
+        result.case.name,
         f"{times[OURS] / times[LIMIT]:.2f}x" if LIMIT in times else "",
         ", ".join(f"{name} {times[name] / times[OURS]:.1f}x" for name in rest),
     ]
 
 
-def speed_table(results):
-    header = ["Work", "Time", "Fastest peer", "Speed-up", "Default threads", "Target"]
-    return table([*header, "Time over limit", "Speed-up over others"], map(speed_row, results))
+def detail_table(results):
+    return table(["Work", "Time over bare torch", "Speed-up over others"], map(detail_row, results))
 
 
 def fixed_cost_table(costs):
@@ -97,7 +99,8 @@ def draw_chart(results):
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(*speedups, 1) / 1.7, max(speedups) * 1.7))
     axes.set_ylim(len(results) - 0.4, -0.6)
-    axes.set_xticks([1, 2, 5, 10, 20], ["1x", "2x", "5x", "10x", "20x"])
+    ticks = (0.2, 0.5, 1, 2, 5, 10, 20)
+    axes.set_xticks(ticks, [f"{tick}x" for tick in ticks])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.tick_params(labelsize=8)
     axes.set_xlabel("Speed-up over the fastest peer, one thread")
