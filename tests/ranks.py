@@ -2,11 +2,13 @@
 
 import dataclasses
 import datetime
+import enum
 import json
 import sys
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 import torch.distributed as dist
 from helpers import assert_equal, tree_error
@@ -86,11 +88,64 @@ def every_rank_raises(rank, size):
     assert_equal(all_reduce(x), x * size)
 
 
+def every_rank_raises_for_one_ranks_bad_option(rank, size):
+    own = torch.ones(1, rank + 1)
+    for bad in ("zero", {"missing": 0}):
+        with pytest.raises(tt.TreeError, match="on rank 1"):
+            all_gather(own, pad=bad if rank == 1 else 0)
+    assert all_gather(own, pad=tt.Pad(0, side="left"))[0].tolist() == [0] * (size - 1) + [1]
+
+
+class Phase(enum.IntEnum):
+    TEST = 2
+
+
+def reduces_exactly(rank, size):
+    for op in ("min", "max"):
+        for dtype in (torch.half, torch.float32, torch.float64):
+            own = torch.tensor([torch.nan if rank == 1 else 1, rank], dtype=dtype)
+            found = all_reduce(own, op)
+            assert found[0].isnan() and found[1] == (size - 1 if op == "max" else 0)
+    assert all_reduce({"phase": Phase.TEST})["phase"] is Phase.TEST
+    tree_error(lambda: all_reduce({"n": 2**62}), "does not fit in int64", path=("n",))
+    assert all_reduce([2**61 + 1, -(2**61)]) == [size * (2**61 + 1), size * -(2**61)]
+    for dtype in (torch.uint16, torch.uint32, torch.uint64):
+        largest = torch.iinfo(dtype).max
+        own = torch.tensor(largest if rank else 1, dtype=dtype)
+        assert (all_reduce(own, "max").item(), all_reduce(own, "min").item()) == (largest, 1)
+
+
+def sends_the_views_of_a_column_once(rank, size):
+    x = torch.full((100, 1000), float(rank))
+    with (
+        mock.patch.object(dist, "all_gather", wraps=dist.all_gather) as buffers,
+        mock.patch.object(dist, "all_gather_object", wraps=dist.all_gather_object) as pickles,
+    ):
+        found = all_gather({"y": x[:, 0], "rows": tt.Column(x.unbind())})
+    sent = buffers.call_args.args[1].nbytes + sum(len(c.args[1][0]) for c in pickles.call_args_list)
+    assert sent < 1.1 * x.nbytes
+    assert_equal(torch.stack(found["rows"]), found["y"][:, None].expand(-1, 1000))
+    assert all(row.untyped_storage().nbytes() == row.nbytes for row in found["rows"])
+
+
 def uses_a_subgroup(rank, size):
     group = dist.new_group([0, size - 1])
     if rank in (0, size - 1):
         assert all_gather(torch.tensor([rank]), group=group).tolist() == [0, size - 1]
         assert all_reduce(rank, "mean", group=group) == (size - 1) / 2
+        return
+    for collective in (all_gather, all_reduce):
+        with pytest.raises(ValueError, match="rank 1 is not in the group"):
+            collective(torch.ones(1), group=group)
+
+
+BUILT_BEFORE_THE_GROUP = tt.BatchLoader(torch.arange(6), 1)
+
+
+def a_loader_reads_its_rank_when_it_is_needed(rank, size):
+    assert len(BUILT_BEFORE_THE_GROUP) == 6 // size
+    assert tt.cat(BUILT_BEFORE_THE_GROUP).tolist() == list(range(rank, 6, size))
+    assert tt.cat(tt.BatchLoader(torch.arange(6), 1, world_size=1)).tolist() == list(range(6))
 
 
 def the_loader_finds_its_rank(rank, size):
@@ -106,7 +161,11 @@ CHECKS = (
     gathers_with_padding,
     reduces,
     every_rank_raises,
+    every_rank_raises_for_one_ranks_bad_option,
+    reduces_exactly,
+    sends_the_views_of_a_column_once,
     uses_a_subgroup,
+    a_loader_reads_its_rank_when_it_is_needed,
     the_loader_finds_its_rank,
 )
 

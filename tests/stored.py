@@ -62,6 +62,8 @@ def everything():
         "dataset of a TensorDict": tt.data.TreeDataset(named_rows()),
         "loader": loader_in_its_second_epoch(),
         "collate_fn": functools.partial(tt.collate, pad=0),
+        "pad": tt.Pad(-1, dim=(0,), side="left", multiple_of=2),
+        "warning": tt.AmbiguityWarning("text", ("a", 0)),
         "torch structure": _pytree.tree_structure(registered()),
         "optree structure": optree.tree_structure(registered(), namespace=tt.NAMESPACE),
         "public": {

@@ -139,7 +139,7 @@ def test_a_tensor_in_a_closure_is_found_in_an_attribute(make):
 def test_a_tensor_in_a_closure_is_found_in_a_list_and_in_a_plain_object():
     assert tt.index([Closed(X)], 1)[0].get() == 1
     assert tt.to(Bare(Closed(X), 1), torch.float64).a.get().dtype == torch.float64
-    tree_error(lambda: tt.detach([Bare(Closed(X), 1)]), "Bare hides arrays", path=(0,))
+    tree_error(lambda: tt.to_numpy([Bare(Closed(X), 1)]), "Bare hides arrays", path=(0,))
     assert tt.utils.get_tensors(Bare(Closed(X), 1))[0] is X
 
 
@@ -153,7 +153,8 @@ def test_hidden_arrays_are_not_left_out_of_a_vector_or_a_checkpoint():
 
 def test_describe_shows_what_hides_arrays():
     assert tt.describe({"k": Bare(X, 1)}).splitlines()[1:] == [
-        "  ['k']  Bare, which hides arrays. Call tt.register(Bare) to include them.",
+        "  ['k']  Bare, which hides arrays. Call tt.register(Bare) to include them, "
+        "or tt.register_leaf(Bare) if they are not meant to take part.",
         "total: 0 arrays, 0 B, not counting those hidden in Bare",
     ]
     assert tt.describe(tt.Column([Bare(X, 1)])).endswith("hidden in Bare")

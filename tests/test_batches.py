@@ -233,6 +233,39 @@ def test_batches_copied_ahead_to_cuda_survive_a_slow_consumer(shuffle):
 
 
 @needs_cuda
+def test_a_consumer_on_cuda_may_change_streams_between_batches():
+    streams, sums = [torch.cuda.Stream(), torch.cuda.Stream()], []
+    batches = tt.iter_batches(wide(20_000), 256, device="cuda")
+    for step in range(len(batches)):
+        with torch.cuda.stream(streams[step % 2]):
+            sums.append(next(batches)["x"].double().sum())
+    torch.cuda.synchronize()
+    expected = [batch["x"].double().sum().item() for batch in tt.iter_batches(wide(20_000), 256)]
+    assert torch.stack(sums).tolist() == expected
+
+
+@needs_cuda
+def test_epochs_on_cuda_share_one_memory_pool():
+    def reserved_after_an_epoch():
+        for _ in tt.iter_batches(wide(), 64, device="cuda"):
+            torch.cuda.synchronize()
+        return torch.cuda.memory_reserved()
+
+    reserved = [reserved_after_an_epoch() for _ in range(6)]
+    assert reserved[-1] == reserved[1]
+
+
+@needs_cuda
+def test_only_the_rows_of_a_strided_view_are_pinned_for_cuda():
+    data = torch.rand(64, 100_000)
+    torch.cuda.reset_peak_host_memory_stats()
+    before = torch.cuda.host_memory_stats().get("allocated_bytes.current", 0)
+    batches = tt.iter_batches(data, 1000, dim=1, copy=False, device="cuda")
+    assert_equal(next(batches).cpu(), data[:, :1000])
+    assert torch.cuda.host_memory_stats()["allocated_bytes.peak"] - before < data.nbytes / 2
+
+
+@needs_cuda
 def test_data_on_cuda_with_a_cpu_generator():
     batches = tt.iter_batches(tt.to(wide(), "cuda"), 64, shuffle=True, generator=seeded())
     assert_equal(tt.cat(batches)["id"].cpu(), torch.randperm(3000, generator=seeded()))

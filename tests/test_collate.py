@@ -51,7 +51,9 @@ def test_numbers_are_promoted_never_truncated():
 def test_other_leaves_are_gathered_even_if_equal(value):
     batch = tt.collate([(value, None), (value, None)])
     assert (type(batch), type(batch[0]), batch[1]) == (tuple, tt.Column, None)
-    assert batch[0][0] is batch[0][1] is value
+    assert batch[0] == [value, value]
+    is_mutable = isinstance(value, set | list | np.ndarray)
+    assert [entry is value for entry in batch[0]] == [not is_mutable] * 2
 
 
 def test_the_batch_shares_no_memory_with_its_samples():

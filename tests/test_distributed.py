@@ -7,6 +7,7 @@ import torch.distributed as dist
 from helpers import needs_cuda, run_python, tree_error
 
 import treetorch as tt
+from treetorch._distributed.collectives import transport_device
 
 
 @pytest.mark.parametrize("size", [2, 3])
@@ -20,13 +21,31 @@ def test_real_processes(size, tmp_path):
 
 
 @needs_cuda
-def test_nccl(tmp_path):
+@pytest.mark.parametrize("backend", ["nccl", "cuda:nccl", None])
+def test_nccl(backend, tmp_path):
     output = tt.to(ranks.output_of(torch.arange(3)), "cuda")
     totals = {"on_gpu": torch.ones(2, device="cuda"), "on_cpu": torch.tensor(3), "seen": 4}
-    dist.init_process_group("nccl", f"file://{tmp_path / 'store'}", world_size=1, rank=0)
+    dist.init_process_group(backend, f"file://{tmp_path / 'store'}", world_size=1, rank=0)
     try:
         tt.tree.assert_close(tt.distributed.all_gather(output), output)
         tt.tree.assert_close(tt.distributed.all_reduce(totals), totals)
+    finally:
+        dist.destroy_process_group()
+
+
+@pytest.mark.parametrize(
+    ("config", "device"), [("cpu:gloo,cuda:nccl", "cpu"), ("cuda:nccl", "cuda:3")]
+)
+def test_buffers_go_where_the_group_has_a_backend(config, device, monkeypatch):
+    monkeypatch.setattr(dist, "get_backend_config", lambda group: config)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    assert transport_device(None) == torch.device(device)
+
+
+def test_a_group_made_without_naming_a_backend(tmp_path):
+    dist.init_process_group(init_method=f"file://{tmp_path / 'store'}", world_size=1, rank=0)
+    try:
+        assert tt.distributed.all_reduce(tt.distributed.all_gather(torch.ones(1))).tolist() == [1]
     finally:
         dist.destroy_process_group()
 

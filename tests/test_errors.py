@@ -16,6 +16,7 @@ JOINS = [tt.cat, tt.stack, tt.collate]
 ONE_TREE = {
     "to": lambda x: tt.to(x, "meta"),
     "detach": tt.detach,
+    "to_numpy": tt.to_numpy,
     "map": lambda x: tt.tree.map(lambda leaf: leaf, x),
     "flatten": tt.tree.flatten,
     "cat": lambda x: tt.cat([x, x]),
@@ -105,7 +106,7 @@ def test_cycles_and_depth(name):
     assert verb(nest(200)) is not None
 
 
-@pytest.mark.parametrize("name", ["detach", "cat", "stack", "collate", "iter_batches", "index"])
+@pytest.mark.parametrize("name", ["to_numpy", "cat", "stack", "collate", "iter_batches", "index"])
 def test_a_leaf_that_hides_tensors(name):
     hidden = type("Hidden", (Bare,), {})
     tree = {"x": X, "k": hidden({"deep": [X]}, 1)}

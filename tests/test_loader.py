@@ -42,8 +42,54 @@ def test_an_abandoned_epoch_is_not_continued():
     stale = iter(loader)
     next(stale)
     assert take(loader, 2) == [[0, 1], [2, 3]]
-    list(stale)
     assert (loader.epoch, loader.state_dict()["position"]) == (1, 4)
+
+
+def shuffled_loader(state=None):
+    return loaders(10, 2, 1, state, shuffle=True)[0]
+
+
+def epochs_of(loader, count):
+    return [take(loader) for _ in range(count)]
+
+
+@pytest.mark.parametrize("steps_after_the_peek", [0, 2])
+def test_the_state_follows_the_pass_under_way_after_a_peek(steps_after_the_peek):
+    loader = shuffled_loader()
+    under_way = iter(loader)
+    next(under_way)
+    next(iter(loader))
+    take(under_way, steps_after_the_peek)
+    resumed = shuffled_loader(loader.state_dict())
+    assert epochs_of(resumed, 3) == [take(under_way), *epochs_of(loader, 2)]
+
+
+def test_a_state_between_iter_and_next_is_that_of_the_new_pass():
+    loader = shuffled_loader()
+    for _ in loader:
+        break
+    following = iter(loader)
+    assert take(shuffled_loader(loader.state_dict())) == take(following)
+
+
+def test_set_epoch_chooses_the_next_pass_even_after_iter():
+    expected, loader = epochs_of(shuffled_loader(), 5), shuffled_loader()
+    batches = iter(loader)
+    loader.sampler.set_epoch(3)
+    assert (loader.epoch, take(batches), take(loader)) == (3, expected[3], expected[4])
+    loader.set_epoch(1)
+    assert take(loader) == expected[1]
+    with pytest.raises(ValueError, match="set_epoch: epoch must be at least 0"):
+        loader.set_epoch(-1)
+
+
+@pytest.mark.parametrize(("epoch", "skipped"), [(1, 2), (2, 0)])
+def test_set_epoch_keeps_a_loaded_position_in_that_epoch_only(epoch, skipped):
+    expected, stopped = epochs_of(shuffled_loader(), 3), shuffled_loader()
+    take(stopped), take(stopped, 2)
+    resumed = shuffled_loader(stopped.state_dict())
+    resumed.set_epoch(epoch)
+    assert take(resumed) == expected[epoch][skipped:]
 
 
 @pytest.mark.parametrize("uneven", ["pad", "drop", "exact"])
@@ -92,10 +138,26 @@ def test_resuming_on_another_world_size(before, after, uneven):
     assert len(head + rest) - 1797 == (-(1797 - len(head)) % after if uneven == "pad" else 0)
 
 
-def test_a_state_of_version_1_still_resumes():
-    stored = json.loads((FIXTURES / "loader_state_v1.json").read_text())
+def stored_state(version):
+    return json.loads((FIXTURES / f"loader_state_v{version}.json").read_text())
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_state_still_resumes(version):
+    stored = stored_state(version)
     (loader,) = loaders(20, 4, 1, stored["state"], shuffle=True)
-    assert [take(loader), take(loader)] == stored["epochs_that_follow"]
+    assert epochs_of(loader, 2) == stored["epochs_that_follow"]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_torch_that_shuffles_otherwise_is_noticed(version, monkeypatch):
+    state, randperm = stored_state(version)["state"], torch.randperm
+    monkeypatch.setattr(torch, "randperm", lambda *args, **kw: randperm(*args, **kw).flip(0))
+    (loader,) = loaders(20, 4, 1, shuffle=True)
+    with pytest.raises(ValueError, match=r'another order.*set_epoch\(state\["epoch"\]\)'):
+        loader.load_state_dict(state)
+    loader.set_epoch(state["epoch"])
+    assert rows_of([loader]) == list(range(20))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +165,7 @@ def test_a_state_of_version_1_still_resumes():
     [
         {"rows": 11},
         {"shuffle": True},
-        {"version": 2},
+        {"version": 99},
         {"position": 11},
         {"epoch": -1},
         {"seed": "1"},

@@ -20,7 +20,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=["v1", "v2", "v3", "now"])
+@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
@@ -74,6 +74,13 @@ def test_public_names(loaded):
     for (module, name), value in loaded["public"].items():
         assert value is getattr(modules[module], name)
     assert_equal(loaded["collate_fn"]([np.ones(1), np.ones(0)]), torch.tensor([[1], [0]]).double())
+
+
+def test_pads_and_warnings(loaded):
+    if "pad" not in loaded:
+        pytest.skip("they came with version 4")
+    assert tt.collate([[5]], pad=loaded["pad"]).tolist() == [[-1, 5]]
+    assert (str(loaded["warning"]), loaded["warning"].path) == ("text", ("a", 0))
 
 
 def test_an_old_name_loads_before_the_package_is_imported():

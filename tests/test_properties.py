@@ -3,6 +3,7 @@
 import collections
 
 import numpy as np
+import pytest
 import torch
 from corpus import KINDS, Pair
 from helpers import assert_equal, seeded
@@ -161,6 +162,7 @@ def test_collate_agrees_with_default_collate(shape, count):
     check_same(tt.collate(samples), default_collate(samples))
 
 
+@pytest.mark.filterwarnings("ignore::treetorch.AmbiguityWarning")  # where all n are equal
 @given(
     st.lists(st.tuples(st.integers(0, 5), st.integers(1, 3)), min_size=1, max_size=5),
     st.sampled_from(["left", "right"]),

@@ -1,9 +1,11 @@
 """What the package assumes of torch's private names, and what it must not import."""
 
+import contextlib
 import ctypes
 import dataclasses
 import re
 
+import pytest
 import torch
 from helpers import ROOT, run_python
 from torch.fx import _pytree as fx_pytree
@@ -54,6 +56,25 @@ def test_increment_versions():
     assert [tensor._version for tensor in tensors] == [1, 1]
 
 
+def test_convert_module():
+    module = torch.nn.Sequential(torch.nn.BatchNorm1d(1))
+    weight = module[0].weight
+    torch_private.convert_module(module, torch.Tensor.double)
+    assert module[0].weight is weight
+    assert {x.dtype for x in module.state_dict().values()} == {torch.float64}
+
+
+def test_autograd_allows_writing_where_torch_does():
+    leaf = torch.ones(2, 2, requires_grad=True)
+    with torch.no_grad():
+        made_without_grad = (leaf * 1)[0]
+    targets = [leaf, leaf[0], leaf * 1, (leaf * 1)[0], (leaf * 1).unbind()[0], made_without_grad]
+    for target in [*targets, torch.ones(2, 2)[0], torch.ones(2, 2).split(1)[0]]:
+        is_allowed = torch_private.autograd_allows_writing(target)
+        with contextlib.nullcontext() if is_allowed else pytest.raises(RuntimeError):
+            target[0] = torch.ones((), requires_grad=True)
+
+
 def test_nothing_intercepts_by_default():
     assert not any(is_active() for is_active in torch_private.INTERCEPTORS)
     assert torch_private.forward_ad_level() == -1
@@ -99,6 +120,7 @@ def test_the_package_imports_neither_dynamo_nor_an_optional_library():
     script = """
 import sys, torch, treetorch as tt
 tt.cat(tt.iter_batches(tt.tree.map(torch.neg, tt.to({"x": torch.ones(2)}, "cpu")), 1))
-print(*{"torch._dynamo", "tensordict", "transformers", "attr", "pydantic"} & set(sys.modules))
+optional = "attr pydantic lightning accelerate torchdata torch_geometric pandas pyarrow".split()
+print(*{"torch._dynamo", "tensordict", "transformers", *optional} & set(sys.modules))
 """
     assert run_python("-c", script).split() == []

@@ -1,6 +1,7 @@
 """Move, join, collate and batch nested collections of PyTorch tensors."""
 
 from . import _pickles, compat, data, distributed, func, tree, types, utils
+from ._arrays.pad_spec import Pad
 from ._batches.batches import iter_batches
 from ._batches.loader import BatchLoader
 from ._collate.collate import collate
@@ -13,6 +14,7 @@ from ._rows.assign import assign_
 from ._rows.index import index, split
 from ._rows.join import cat, stack
 from ._rows.rows import num_rows
+from ._tree.ambiguity import AmbiguityWarning
 from ._tree.builds import COMPILED
 from ._tree.column import Column
 from ._tree.errors import TreeError
@@ -26,8 +28,10 @@ __version__ = "0.1.0"
 __all__ = [
     "COMPILED",
     "NAMESPACE",
+    "AmbiguityWarning",
     "BatchLoader",
     "Column",
+    "Pad",
     "TensorContainerMixin",
     "TreeError",
     "assign_",

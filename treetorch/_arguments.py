@@ -8,6 +8,7 @@ import torch
 
 from ._tree.classes import ARRAY_TYPES
 from ._tree.errors import BadArgument, brief
+from ._tree.objects import is_object_array
 
 T = TypeVar("T")
 
@@ -31,7 +32,9 @@ def choice(name: str, value: object, options: tuple[object, ...]) -> None:
 def inputs(trees: Iterable[T]) -> list[T]:
     """The trees to join, as a list that is not empty."""
     if type(trees) is not list:
-        if isinstance(trees, (Mapping, str, *ARRAY_TYPES)) or not isinstance(trees, Iterable):
+        holds_trees = is_object_array(trees) and trees.ndim == 1
+        is_one_tree = isinstance(trees, (Mapping, str, *ARRAY_TYPES)) and not holds_trees
+        if is_one_tree or not isinstance(trees, Iterable):
             raise BadArgument(TypeError, f"expected a list of trees, got {brief(trees)}.")
         trees = list(trees)
     if not trees:

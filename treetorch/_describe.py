@@ -61,7 +61,7 @@ def _describe_leaf(leaf: object, classifier: Classifier) -> str:
     if isinstance(leaf, list):
         return f"{name} of {len(leaf)}"
     if classifier.are_in(leaf):
-        return f"{name}, which hides arrays. Call tt.register({name}) to include them."
+        return f"{name}, which hides arrays. {classifier.advice(leaf)}"
     return brief(leaf)
 
 

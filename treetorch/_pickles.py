@@ -5,6 +5,7 @@ import sys
 import types
 from typing import Any
 
+from ._batches.progress import Cursor, Progress
 from ._rows.kinds import ARRAY, COLUMN, CONSTANT
 from ._rows.rows import Rows
 
@@ -52,12 +53,25 @@ def keep_old_names() -> None:
         setattr(retired, name, type(name, (), {}))
     for old in _RETIRED_MODULES:
         sys.modules[f"{__package__}.{old}"] = retired
+    vars(sys.modules[f"{__package__}._batches.loader"])["_Cursor"] = type("_Cursor", (), {})
 
 
 def upgrade_loader(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a `BatchLoader`, from those of any version."""
-    if "_source" not in state:
-        return state
+    if "_source" in state:
+        state = _with_rows(state)
+    return _with_progress(state) if "_cursor" in state else state
+
+
+def _with_progress(state: dict[str, Any]) -> dict[str, Any]:
+    """Up to version 3, one cursor said whether a pass had taken it, and the rank was fixed."""
+    old = state.pop("_cursor")
+    cursor = Cursor(old.epoch, old.position)
+    progress = Progress(Cursor(old.epoch + 1), cursor) if old.is_taken else Progress(cursor)
+    return {**state, "_progress": progress, "_follows_group": False}
+
+
+def _with_rows(state: dict[str, Any]) -> dict[str, Any]:
     source = state.pop("_source")
     rows = object.__new__(Rows)
     rows.__setstate__(

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .._tree.classes import Array
+from .._tree.classes import Array, NumPyArray
+from .._tree.equality import same
 from .._tree.errors import Fault
 
 K = TypeVar("K")
@@ -95,6 +96,17 @@ def fits(number: complex, dtype: torch.dtype) -> bool:
         return not torch.finfo(dtype).max < abs(number) < float("inf")
     low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
     return bool(low <= number <= high and number == int(number))
+
+
+def cast_exactly(array: NumPyArray, dtype: np.dtype[np.generic]) -> NumPyArray:
+    """NumPy cuts text that is too long, and wraps a time that a finer unit cannot hold."""
+    cast = array.astype(dtype, copy=False)
+    may_lose = cast is not array and array.dtype.kind in "MmUTV"
+    if may_lose and not same(cast.astype(array.dtype), array):
+        raise Fault(
+            "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
+        )
+    return cast
 
 
 def along(dim: int, key: K) -> tuple[slice | K, ...]:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .._tree.classes import Array
 from .._tree.errors import ARRAY_ERRORS, differs, kind_differs
-from .basics import is_numeric, refuse_masked
+from .basics import cast_exactly, is_numeric, refuse_masked
+from .copying import own_entries
 from .pad import Fill, pad_alike
 
 
@@ -22,11 +23,15 @@ def join_arrays(values: Any, dim: int, fill: Fill | None, *, stacks: bool) -> Ar
     try:
         if is_torch:
             return torch.stack(values, dim) if stacks else torch.cat(values, dim)
-        return np.stack(values, dim) if stacks else np.concatenate(values, dim)
+        joined = np.stack(values, dim) if stacks else np.concatenate(values, dim)
     except ARRAY_ERRORS:
         _check_kinds(values)
         check_shapes(values, None if stacks else dim, "Pass pad=... to pad them.")
         raise
+    if not is_numeric(joined) and joined.dtype.kind in "Mm":
+        for value in values:
+            cast_exactly(value, joined.dtype)
+    return own_entries(joined)
 
 
 def _check_kinds(values: Sequence[Array]) -> None:

@@ -1,6 +1,5 @@
 """Fill values, and padding arrays to a common shape."""
 
-import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,17 +8,20 @@ import torch
 from torch import Tensor
 
 from .._tree.classes import Array
-from .._tree.errors import BadArgument, Fault, brief, differs
+from .._tree.column import CopiedColumn, PaddedColumn
+from .._tree.errors import Fault, differs
 from .._tree.paths import Path
 from .._tree.structure import Structure, count_leaves, leaf_paths, node_paths
 from .basics import common_dtype, fits, torch_dtype
+from .pad_spec import Pad, fill_number, padded_shape
 
-Pad = float | Mapping[Any, float | None] | None
+PadOption = float | Pad | Mapping[Any, float | Pad | None] | None
 
 
 class Fill(NamedTuple):
     value: float
     is_named: bool  # so it is checked against the dtype even when nothing needs padding
+    declared: Pad | None = None
 
     def as_dtype(self, dtype: torch.dtype) -> float:
         if not fits(self.value, dtype):
@@ -30,12 +32,12 @@ class Fill(NamedTuple):
         return self.value if dtype.is_floating_point or dtype.is_complex else int(self.value)
 
 
-def fills_for(pad: Pad, structure: Structure) -> list[Fill | None]:
+def fills_for(pad: PadOption, structure: Structure) -> list[Fill | None]:
     """The fill of each leaf. Of several names that lead to a leaf, the innermost wins."""
     if pad is None:
         return [None] * count_leaves(structure)
     if not isinstance(pad, Mapping):
-        return [Fill(_number(pad), is_named=False)] * count_leaves(structure)
+        return [_fill(pad, is_named=False)] * count_leaves(structure)
     unused = dict(pad)
     by_path: dict[tuple[Hashable, ...], Fill | None] = {}
     for path, _, _ in node_paths(structure):
@@ -47,7 +49,7 @@ def fills_for(pad: Pad, structure: Structure) -> list[Fill | None]:
         elif pad[names[0]] is None:
             by_path[path] = None
         else:
-            by_path[path] = Fill(_number(pad[names[0]]), is_named=True)
+            by_path[path] = _fill(pad[names[0]], is_named=True)
     paths = leaf_paths(structure)
     if unused:
         raise Fault(
@@ -62,14 +64,23 @@ def _names_of(path: Path) -> list[Hashable]:
     return [*path.spellings(), *(path[-1:] if is_field else ())]
 
 
-def _number(value: float | None) -> float:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if not isinstance(value, numbers.Number):
-        raise BadArgument(
-            TypeError, f"pad must be a number, or map names to numbers. Got {brief(value)}."
-        )
-    return value
+def _fill(given: object, *, is_named: bool) -> Fill:
+    if isinstance(given, Pad):
+        return Fill(given.value, True, given)
+    return Fill(
+        fill_number(given, "pad must be a number or a tt.Pad, or map names to them"), is_named
+    )
+
+
+def mark_padded(
+    joined: list[object], first: object, fill: Fill | None, side: str = "right"
+) -> list[object]:
+    """Have a node pad its own per-row values, if `first` is such and `fill` covers them."""
+    if fill is None or not isinstance(first, CopiedColumn):
+        return joined
+    column = PaddedColumn(joined)
+    column.side = side if fill.declared is None else fill.declared.side
+    return column
 
 
 def largest_shape(arrays: Sequence[Array]) -> list[int]:
@@ -92,9 +103,17 @@ def corner(shape: Sequence[int], padded: Sequence[int], side: str) -> tuple[slic
 
 
 def pad_alike(arrays: Sequence[Any], fill: Fill, free_dim: int | None) -> Sequence[Array]:
-    """The arrays padded on the right to agree in every dimension but `free_dim`."""
+    """The arrays padded to agree in every dimension but `free_dim`."""
     is_torch = isinstance(arrays[0], Tensor)
-    largest = largest_shape(arrays)
+    largest, side = largest_shape(arrays), "right"
+    if fill.declared is not None:
+        axes = [a for a in range(len(largest)) if free_dim is None or a != free_dim % len(largest)]
+        if not axes:
+            return arrays
+        rows = [[array.shape[axis] for axis in axes] for array in arrays]
+        for axis, size in zip(axes, padded_shape(fill.declared, rows), strict=True):
+            largest[axis] = size
+        side = fill.declared.side
     shapes = [list(largest) for _ in arrays]
     if free_dim is not None:
         for shape, array in zip(shapes, arrays, strict=True):
@@ -111,6 +130,6 @@ def pad_alike(arrays: Sequence[Any], fill: Fill, free_dim: int | None) -> Sequen
         full = (
             array.new_full(shape, value, dtype=dtype) if is_torch else np.full(shape, value, dtype)
         )
-        full[corner(array.shape, shape, "right")] = array
+        full[corner(array.shape, shape, side)] = array
         padded.append(full)
     return padded

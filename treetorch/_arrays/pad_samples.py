@@ -11,6 +11,7 @@ from . import kernels
 from .basics import common_dtype, indexable
 from .numbers import numbers_to_tensor
 from .pad import Fill, corner, largest_shape
+from .pad_spec import Pad, axes_of, dims_of, padded_shape, padded_size
 
 # Above this many elements a sample, copying twice costs more than a Python loop.
 _MAX_SCATTERED = 2048
@@ -30,25 +31,36 @@ class Padded(NamedTuple):
 class Padding(NamedTuple):
     side: str
     multiple: int
+    declared: Pad | None = None
 
-    def round_up(self, size: int) -> int:
-        return -(-size // self.multiple) * self.multiple
+    def for_fill(self, fill: Fill) -> "Padding":
+        return self if fill.declared is None else Padding(fill.declared.side, 1, fill.declared)
+
+    def takes_sequences(self) -> bool:
+        """Whether samples that differ only in their first dimension are padded only in that."""
+        return self.declared is None or dims_of(self.declared) == (0,)
+
+    def width(self, sizes: Sequence[int]) -> int:
+        if self.declared is not None:
+            return padded_size(self.declared, sizes)
+        return -(-max(sizes) // self.multiple) * self.multiple
 
     def by_kernel(self, samples: Group, fill: Fill) -> Padded | None:
         """What `stack` gives for arrays and `scatter` for lists, or None if the kernel declines."""
-        sequences = kernels.measure(samples)
+        sequences = kernels.measure(samples) if self.takes_sequences() else None
         if sequences is None:
             return None
         shortest, width = min(sequences.lengths), max(sequences.lengths)
-        if shortest < width or sequences.ndim == 1 or type(samples[0]) is list:
-            width = self.round_up(width)
+        if shortest < width or sequences.ndim == 1 or type(samples[0]) is list or self.declared:
+            width = self.width(sequences.lengths)
         value = fill.as_dtype(sequences.dtype) if shortest < width or fill.is_named else 0
         batch = sequences.padded(width, value, self.side == "left")
         return None if batch is None else Padded(batch, sequences.lengths)
 
     def stack(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
-        """Pad every dimension that differs. A vector counts as a sequence even if none does."""
-        if tensors[0].ndim == 1 and tensors[0].numel() <= _MAX_SCATTERED:
+        """Pad what is declared, or else every dimension that differs, and that of a vector."""
+        first = tensors[0]
+        if first.ndim == 1 and first.numel() <= _MAX_SCATTERED and self.takes_sequences():
             try:
                 joined = torch.cat(list(tensors))
             except RuntimeError:  # not all are vectors, which the general path reports
@@ -60,7 +72,7 @@ class Padding(NamedTuple):
 
     def scatter(self, joined: Tensor, sizes: list[int], fill: Fill) -> Padded:
         """Spread consecutive sequences of the given `sizes` over the rows of a padded batch."""
-        width = self.round_up(max(sizes))
+        width = self.width(sizes)
         shape = (len(sizes), width, *joined.shape[1:])
         if min(sizes) == width:
             if fill.is_named:
@@ -75,8 +87,13 @@ class Padding(NamedTuple):
     def _copy_each(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
         shape = largest_shape(tensors)
         shapes = [tensor.shape for tensor in tensors]
-        varies = [len(shape) == 1 or min(sizes) < max(sizes) for sizes in zip(*shapes, strict=True)]
-        shape = [self.round_up(n) if v else n for n, v in zip(shape, varies, strict=True)]
+        if self.declared is None:
+            by_dim = list(zip(*shapes, strict=True))
+            varies = [len(shape) == 1 or min(sizes) < max(sizes) for sizes in by_dim]
+            shape = [self.width([n]) if v else n for n, v in zip(shape, varies, strict=True)]
+        else:
+            axes, shape = axes_of(self.declared, len(shape)), padded_shape(self.declared, shapes)
+            varies = [axis in axes for axis in range(len(shape))]
         sizes = [own[0] for own in shapes]
         lengths = torch.tensor(shapes, device="cpu") if any(varies[1:]) else sizes
         dtype = common_dtype(tensors)

@@ -9,6 +9,7 @@ from torch import Tensor
 from .._arguments import check_generator, integer, usable_device
 from .._rows.rows import Rows, as_rows
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
+from .._tree.structure import each_leaf
 from .source import BatchSource
 
 T = TypeVar("T")
@@ -81,7 +82,16 @@ def nonempty_rows(data: object, dim: int = 0) -> Rows:
     rows = as_rows(data, dim)
     if not rows.count:
         raise Fault("no rows", "the arrays are empty, so there is nothing to batch.")
+    each_leaf(rows.structure, _refuse_compressed, rows.leaves)
     return rows
+
+
+def _refuse_compressed(leaf: object) -> None:
+    if isinstance(leaf, Tensor) and leaf.layout not in (torch.strided, torch.sparse_coo):
+        raise Fault(
+            f"a tensor with the layout {leaf.layout}",
+            "torch cannot take rows of it. Convert it with to_sparse() or to_dense().",
+        )
 
 
 def permutation(count: int, generator: torch.Generator | None) -> Tensor:

@@ -1,7 +1,6 @@
 """`BatchLoader`."""
 
-import dataclasses
-import hashlib
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, Literal, TypeVar
 
@@ -13,19 +12,15 @@ from .._arguments import choice, integer, usable_device
 from .._distributed.collectives import has_process_group
 from .._pickles import upgrade_loader
 from .._tree.errors import BadArgument, named_lazily, verb
-from .batches import nonempty_rows, permutation
+from .batches import nonempty_rows
+from .progress import Cursor, Progress
+from .shuffling import check_fingerprint, fingerprint, shuffled
 from .source import BatchSource
 
 T = TypeVar("T")
 
-_STATE_VERSION = 1
-
-
-@dataclasses.dataclass
-class _Cursor:
-    epoch: int
-    position: int = 0  # rows of the epoch's order that all ranks together have handed out
-    is_taken: bool = False  # by an iterator, so that the next one starts a new epoch
+_STATE_KEYS: dict[int, tuple[str, ...]] = {1: ("rows", "shuffle", "seed", "epoch", "position")}
+_STATE_KEYS[2] = (*_STATE_KEYS[1], "epochs_skipped", "order")
 
 
 class BatchLoader(Generic[T]):
@@ -42,7 +37,8 @@ class BatchLoader(Generic[T]):
         drop_last: Leave out each rank's last batch if it is not full.
         device: Deliver the tensors there.
         rank: By default that of `torch.distributed`, or 0.
-        world_size: By default that of `torch.distributed`, or 1.
+        world_size: By default that of `torch.distributed`, or 1. If you pass neither, both are
+            read when they are needed, so the process group may be made after the loader.
         uneven: If the rows do not divide among the ranks, `"pad"` repeats the epoch's first few
             and `"drop"` leaves out its last few, so that all ranks take as many steps. `"exact"`
             yields each row exactly once.
@@ -75,11 +71,19 @@ class BatchLoader(Generic[T]):
         self._batch_size = integer("batch_size", batch_size, 1)
         self._seed = integer("seed", seed)
         self._rank, self._world_size = _place(rank, world_size)
+        self._follows_group = rank is None and world_size is None
         self._shuffle, self._drop_last, self._uneven = bool(shuffle), drop_last, uneven
         self._rows = nonempty_rows(data)
         self._count = self._rows.count
         self._device = usable_device(device)
-        self._cursor = _Cursor(epoch=0)
+        self._progress = Progress(Cursor(epoch=0))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group to ask.
+        state = dict(vars(self))
+        state["_rank"], state["_world_size"] = self._current_place()
+        state.pop("_fingerprint", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgrade_loader(state))
@@ -87,85 +91,111 @@ class BatchLoader(Generic[T]):
     @property
     def epoch(self) -> int:
         """The epoch under way, or the next one after an epoch has run out. It starts at 0."""
-        return self._cursor.epoch
+        return self._progress.cursor().epoch
+
+    @verb
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that epoch. A loaded position stays, if it is in that epoch."""
+        self._progress.set_epoch(integer("epoch", epoch, 0))
+
+    @property
+    def sampler(self) -> Any:
+        """Has `set_epoch`, for the frameworks that call it there. Rely on nothing else of it."""
+        return self
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in a whole epoch."""
         return -(-len(self._share(0)) // self._batch_size)
 
     def __iter__(self) -> Iterator[T]:
-        if self._cursor.is_taken:
-            self._cursor = _Cursor(self._cursor.epoch + 1)
-        cursor = self._cursor
-        cursor.is_taken = True
-        step = self._batch_size * self._world_size
-        source = BatchSource(self._rows, self._batch_size, self._device)
-        for batch in named_lazily("BatchLoader", source.batches(self._order(cursor))):
-            cursor.position += step
-            yield batch
-        if self._cursor is cursor:
-            self._cursor = _Cursor(cursor.epoch + 1)
+        return self._progress.new_pass(self._start)
 
     def state_dict(self) -> dict[str, Any]:
         """Plain data, the same on every rank after the same step. It counts batches handed out."""
+        cursor = self._progress.cursor()
         return {
-            "version": _STATE_VERSION,
+            "version": max(_STATE_KEYS),
             "rows": self._count,
             "shuffle": self._shuffle,
             "seed": self._seed,
-            "epoch": self._cursor.epoch,
-            "position": min(self._cursor.position, self._count),
+            "epoch": cursor.epoch,
+            "position": min(cursor.position, self._count),
+            "epochs_skipped": cursor.epochs_skipped,
+            "order": self._fingerprint if self._shuffle else None,
         }
 
     @verb
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from `state`, with its seed."""
-        if not isinstance(state, Mapping) or "version" not in state:
-            raise BadArgument(ValueError, f"expected what state_dict() returned, got {state!r}.")
-        if state["version"] != _STATE_VERSION:
-            raise BadArgument(
-                ValueError, f"version {state['version']!r} is unknown. Upgrade treetorch."
-            )
-        for name, own in self.state_dict().items():
-            if name not in state:
-                raise BadArgument(ValueError, f"the state lacks {name!r}.")
-            if name in ("rows", "shuffle") and state[name] != own:
+        _check_keys(state)
+        for name, own in (("rows", self._count), ("shuffle", self._shuffle)):
+            if state[name] != own:
                 raise BadArgument(
                     ValueError,
                     f"the state has {name}={state[name]!r}, but this loader has {own!r}. "
                     "Resume with the data and shuffle of the run that saved it.",
                 )
         seed = integer("seed", state["seed"])
-        epoch, position = (integer(name, state[name], 0) for name in ("epoch", "position"))
-        if position > self._count:
-            raise BadArgument(ValueError, f"position {position} is past the {self._count} rows.")
-        self._seed, self._cursor = seed, _Cursor(epoch, position)
+        names = ("epoch", "position", "epochs_skipped")
+        cursor = Cursor(*(integer(name, state.get(name, 0), 0) for name in names))
+        if cursor.position > self._count:
+            raise BadArgument(
+                ValueError, f"position {cursor.position} is past the {self._count} rows."
+            )
+        if self._shuffle:
+            check_fingerprint(self._count, state.get("order"))
+        self._seed = seed
+        self._progress.go_to(cursor)
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return fingerprint(self._count)
+
+    def _current_place(self) -> tuple[int, int]:
+        if self._follows_group and has_process_group():
+            return dist.get_rank(), dist.get_world_size()
+        return self._rank, self._world_size
+
+    def _start(self, cursor: Cursor) -> tuple[Iterator[T], int]:
+        source = BatchSource(self._rows, self._batch_size, self._device)
+        batches = named_lazily("BatchLoader", source.batches(self._order(cursor)))
+        return batches, self._batch_size * self._current_place()[1]
 
     def _share(self, start: int) -> range:
         """This rank's places in the epoch's order, from `start` on. Padding lies past its end."""
+        rank, world_size = self._current_place()
         left = self._count - start
         if self._uneven == "pad":
-            left += -left % self._world_size
+            left += -left % world_size
         elif self._uneven == "drop":
-            left -= left % self._world_size
-        share = range(start + self._rank, start + left, self._world_size)
+            left -= left % world_size
+        share = range(start + rank, start + left, world_size)
         return share[: len(share) - len(share) % self._batch_size] if self._drop_last else share
 
-    def _order(self, cursor: _Cursor) -> Tensor | range:
+    def _order(self, cursor: Cursor) -> Tensor | range:
         share = self._share(cursor.position)
-        if not share or (self._world_size == 1 and not self._shuffle):
+        if not share or (share.step == 1 and not self._shuffle):
             return share
         if self._shuffle:
-            # Saved states depend on this recipe. Hashing keeps nearby seeds from sharing epochs.
-            digest = hashlib.sha256(f"{self._seed}:{cursor.epoch}".encode()).digest()
-            generator = torch.Generator().manual_seed(int.from_bytes(digest[:8], "little"))
-            order = permutation(self._count, generator)
+            order = shuffled(self._count, self._seed, cursor.epoch)
         else:
             order = torch.arange(self._count, device="cpu")
         own = order[share.start : share.stop : share.step].contiguous()
         if len(own) == len(share):
             return own
         return torch.cat([own, order[share[-1] % self._count, None]])
+
+
+def _check_keys(state: Mapping[str, Any]) -> None:
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise BadArgument(ValueError, f"expected what state_dict() returned, got {state!r}.")
+    if state["version"] not in list(_STATE_KEYS):
+        raise BadArgument(
+            ValueError, f"version {state['version']!r} is unknown. Upgrade treetorch."
+        )
+    for name in _STATE_KEYS[state["version"]]:
+        if name not in state:
+            raise BadArgument(ValueError, f"the state lacks {name!r}.")
 
 
 def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
@@ -175,7 +205,7 @@ def _place(rank: int | None, world_size: int | None) -> tuple[int, int]:
             rank = 0 if world_size == 1 else dist.get_rank()
     world_size = integer("world_size", 1 if world_size is None else world_size, 1)
     if rank is None and world_size > 1:
-        raise BadArgument(ValueError, "without a process group, world_size needs rank too.")
+        raise BadArgument(ValueError, "without a process group, pass rank too, or neither.")
     rank = integer("rank", 0 if rank is None else rank, 0)
     if rank >= world_size:
         raise BadArgument(ValueError, f"rank {rank} must be below world_size {world_size}.")

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from .._arrays import kernels
 from .._arrays.basics import along, gather, is_ordinary
+from .._arrays.copying import own_entries
 from .._rows.index import cut, even_sizes
 from .._rows.kinds import ARRAY, COLUMN, CONSTANT, Kind, column_like
 from .._rows.rows import Rows
-from .._tree.builds import are_scalars, flatten, unflatten, unflatten_many
-from .._tree.classes import ARRAY_TYPES, Array
+from .._tree.builds import are_scalars, unflatten, unflatten_many
+from .._tree.classes import Array
 from .._tree.errors import Fault
+from .._tree.objects import is_object_array
 from .._tree.structure import each_leaf
 from .delivery import deliver
 from .views import MAX_PIECES, cut_views
@@ -49,7 +51,7 @@ class BatchSource:
         if self._reads_ahead(device):
             return self._by_chunks(order, device)
         batches = deliver(self._read(order, self.batch_size), device, ahead=False)
-        return (unflatten(structure, leaves) for leaves in batches)
+        return (unflatten(structure, batch.leaves) for batch in batches)
 
     def _home(self) -> torch.device | str:
         """The device of all the rows, or else the CPU."""
@@ -88,8 +90,10 @@ class BatchSource:
                 f"{count} rows against {self.rows.count} at first. Make the batches anew.",
             )
         if kind == COLUMN:
-            return _take_entries(leaf, wanted, self.copy)
-        return _take_rows(leaf, wanted, dim and dim % leaf.ndim, self.copy)
+            taken: object = _take_entries(leaf, wanted)
+        else:
+            taken = _take_rows(leaf, wanted, dim and dim % leaf.ndim, self.copy)
+        return own_entries(taken, strict=kind == COLUMN) if self.copy else taken
 
     def _reads_ahead(self, device: torch.device) -> bool:
         # Batches that came from one gather would share a graph, which the first backward frees.
@@ -105,20 +109,21 @@ class BatchSource:
             # This call's inference mode must not reach later batches.
             with torch.inference_mode(False), torch.set_grad_enabled(tracks_grad):
                 chunk = next(chunks)
-                pieces = each_leaf(
-                    structure, self._cut, chunk, self.rows.kinds, [sizes] * len(chunk)
-                )
-            yield from unflatten_many(structure, pieces, len(sizes))
+                kinds = self.rows.kinds
+                pieces = each_leaf(structure, self._cut, chunk.leaves, kinds, [sizes] * len(kinds))
+            for batch in unflatten_many(structure, pieces, len(sizes)):
+                chunk.hand_over()
+                yield batch
 
     def _batches_a_chunk(self) -> int:
         rows, row_bytes = self.rows, 0
         if rows.dim and self.copy:  # the batches would not be contiguous
             return 1
         for leaf, kind in zip(rows.leaves, rows.kinds, strict=True):
+            if is_object_array(leaf) or (kind == COLUMN and not are_scalars(leaf)):
+                return 1  # its rows are of unknown size
             if kind == ARRAY:
                 row_bytes += math.prod(leaf.shape) * leaf.itemsize // rows.count
-            elif kind == COLUMN and not are_scalars(leaf):  # of unknown size
-                return 1
         by_size = _CHUNK_BYTES // max(row_bytes * self.batch_size, 1)
         return max(min(by_size, MAX_PIECES // len(rows.leaves)), 1)
 
@@ -145,21 +150,10 @@ def _take_rows(array: Array, wanted: Order, dim: int, copy: bool) -> object:
     return gather(array, wanted, dim)
 
 
-def _take_entries(column: list[object], wanted: Order, copy: bool) -> list[object]:
+def _take_entries(column: list[object], wanted: Order) -> list[object]:
     if isinstance(wanted, range):
-        entries = column[wanted.start : wanted.stop]
-    else:
-        entries = [column[position] for position in wanted.tolist()]
-    if copy and not are_scalars(entries):
-        entries = [_copy_entry(entry) for entry in entries]
-    return column_like(column, entries)
-
-
-def _copy_entry(entry: object) -> object:
-    if type(entry) is list and are_scalars(entry):
-        return entry.copy()
-    leaves, structure = flatten(entry)
-    return unflatten(structure, [_copy(x) if isinstance(x, ARRAY_TYPES) else x for x in leaves])
+        return column_like(column, column[wanted.start : wanted.stop])
+    return column_like(column, [column[position] for position in wanted.tolist()])
 
 
 def _copy(array: Array) -> Array:

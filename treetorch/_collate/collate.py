@@ -8,7 +8,7 @@ from torch.utils.data import get_worker_info
 
 from .._arguments import choice, inputs, integer
 from .._arrays.basics import as_tensor, is_numeric
-from .._arrays.pad import Pad
+from .._arrays.pad import PadOption
 from .._arrays.pad_samples import Padded, Padding
 from .._arrays.shared_memory import share
 from .._rows.kinds import ARRAY, CONSTANT
@@ -17,6 +17,7 @@ from .._tree.builds import flatten_many, unflatten
 from .._tree.errors import BadArgument, Fault, verb
 from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Structure, count_leaves
+from .guesses import note_unrounded
 from .leaf import LeafCollator
 from .samples import LazySamples
 
@@ -26,7 +27,7 @@ def collate(
     samples: Iterable[object],
     /,
     *,
-    pad: Pad = None,
+    pad: PadOption = None,
     pad_side: Literal["right", "left"] = "right",
     pad_to_multiple_of: int | None = None,
     ragged: bool = False,
@@ -40,8 +41,8 @@ def collate(
 
     Args:
         samples: At least one sample, all of one structure.
-        pad: A fill value, or a mapping from field name or path to one. Every dimension that
-            differs is padded, and a list of numbers is then one sequence.
+        pad: A fill value or a `Pad`, or a mapping from field name or path to one. With a fill
+            value, every dimension that differs is padded. A list of numbers is then one sequence.
         pad_side: The side on which the fill goes.
         pad_to_multiple_of: Round up the dimensions that differ, and the length of every
             sequence or vector that `pad` covers.
@@ -68,6 +69,8 @@ def collate(
     leaves = collator.collate(structure, groups, pad)
     if is_plain and not in_worker:
         return unflatten(structure, leaves)
+    if padding is not None and padding.multiple > 1:
+        note_unrounded(structure, leaves, pad, padding)
     lengths = [x.lengths() if type(x) is Padded else None for x in leaves] if return_lengths else []
     leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves] + lengths
     if in_worker:
@@ -76,7 +79,7 @@ def collate(
     return (batch, unflatten(structure, leaves[len(groups) :])) if return_lengths else batch
 
 
-def _padding(pad: Pad, side: str, multiple: int | None) -> Padding | None:
+def _padding(pad: PadOption, side: str, multiple: int | None) -> Padding | None:
     if pad is None and side == "right" and multiple is None:
         return None
     choice("pad_side", side, ("right", "left"))

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from .._arrays import kernels
 from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.copying import own_entries
 from .._arrays.join import check_shapes
 from .._arrays.numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
-from .._arrays.pad import Fill, Pad, fills_for
+from .._arrays.pad import Fill, PadOption, fills_for, mark_padded
 from .._arrays.pad_samples import Padded, Padding
 from .._arrays.shared_memory import is_shareable, shared_if_large
 from .._tree.classes import ARRAY_TYPES, SCALAR_TYPES
@@ -54,7 +55,7 @@ class LeafCollator(HiddenArrays):
             return False
         return is_number_list(next((v for v in values if type(v) is list and v), []))
 
-    def collate(self, structure: Structure, groups: list[Group], pad: Pad) -> list[Any]:
+    def collate(self, structure: Structure, groups: list[Group], pad: PadOption) -> list[Any]:
         """The leaves of the batch. Those that `pad` covers are `Padded`."""
         allocate = shared_if_large if self.shares else None
         if pad is None:
@@ -71,7 +72,7 @@ class LeafCollator(HiddenArrays):
         first = values[0]
         result: object = None
         if fill is not None and self.padding is not None:
-            result = self.padding.by_kernel(values, fill)
+            result = self.padding.for_fill(fill).by_kernel(values, fill)
         if result is not None:
             return result
         if isinstance(first, Tensor):
@@ -82,7 +83,8 @@ class LeafCollator(HiddenArrays):
             are_numbers = all(map(is_number_type, set(map(type, values))))
             result = numbers_to_tensor(values) if are_numbers else None
         elif not (isinstance(first, ARRAY_TYPES) and is_numeric(first)):
-            result = _gather(values, self)
+            side = "right" if self.padding is None else self.padding.side
+            result = mark_padded(_gather(values, self), first, fill, side)
         return self._one_by_one(values, fill) if result is None else result
 
     def _tensors_at_once(self, values: Group, fill: Fill | None) -> Tensor | Padded | None:
@@ -104,12 +106,13 @@ class LeafCollator(HiddenArrays):
     def _lists_at_once(self, values: Group, fill: Fill | None) -> Padded | None:
         if fill is None or self.padding is None or countOf(map(type, values), list) != len(values):
             return None
-        joined = join_number_lists(values)
+        padding = self.padding.for_fill(fill)
+        joined = join_number_lists(values) if padding.takes_sequences() else None
         if joined is None:
             return None
         if not joined.numel() and isinstance(fill.value, float):
             joined = joined.double()
-        return self.padding.scatter(joined, list(map(len, values)), fill)
+        return padding.scatter(joined, list(map(len, values)), fill)
 
     def _one_by_one(self, values: Group, fill: Fill | None) -> Tensor | Padded | Column[Tensor]:
         tensors = [self._to_tensor(values, position) for position in range(len(values))]
@@ -121,12 +124,13 @@ class LeafCollator(HiddenArrays):
         if fill is not None and tensors[0].ndim:
             return self._pad(tensors, fill)
         if self.ragged and not _all_equal(tensors, _shape):
-            return Column(tensors)
+            column = Column(tensors)  # in a worker, they are copied as they are shared
+            return column if self.shares else own_entries(column)
         check_shapes(tensors, None, "Pass pad=... to pad them, or ragged=True to get a Column.")
         return self._stack(tensors)
 
     def _pad(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
-        return (self.padding or Padding("right", 1)).stack(tensors, fill)
+        return (self.padding or Padding("right", 1)).for_fill(fill).stack(tensors, fill)
 
     def _to_tensor(self, values: Group, position: int) -> Tensor:
         value = values[position]
@@ -171,4 +175,4 @@ def _gather(values: Group, hidden: HiddenArrays) -> Column[object]:
             raise kind_differs(position, value, first)
         if not is_node(value):
             hidden.refuse(value)
-    return Column(values)
+    return own_entries(Column(values))

@@ -1,24 +1,22 @@
 """`all_gather`."""
 
 import functools
-import math
 import pickle
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric, torch_dtype
-from .._arrays.pad import Pad
+from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.pad import PadOption
 from .._move.convert import detach
 from .._rows.join import cat_groups
 from .._rows.kinds import ARRAY, Classifier
 from .._tree.builds import flatten, unflatten
 from .._tree.errors import Fault, differs, unnamed, verb
 from .._tree.nodes.base import ROWS
-from .._tree.structure import Structure, each_leaf
+from .._tree.structure import Group, Structure, each_leaf
 from .collectives import (
     Outline,
     ProcessGroup,
@@ -27,31 +25,26 @@ from .collectives import (
     share_outcome,
     transport_device,
 )
+from .parcel import Parcel
 
 T = TypeVar("T")
 
-_ALIGNMENT = 16
 _detach = unnamed(detach)
 
 
-class _Header(NamedTuple):
-    """All of a numeric array but its bytes."""
+class _Numbers(NamedTuple):
+    """A numeric array, as the plain tensor that a parcel carries in its buffer."""
 
-    shape: tuple[int, ...]
-    dtype: torch.dtype
+    tensor: Tensor
     is_numpy: bool
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
 
 
 @verb
-def all_gather(tree: T, *, pad: Pad = None, group: ProcessGroup = None) -> T:
+def all_gather(tree: T, *, pad: PadOption = None, group: ProcessGroup = None) -> T:
     """`cat` the trees of all ranks, in rank order. Their row counts may differ, and be zero.
 
-    One collective carries all arrays. Columns and constants travel pickled. Without a process
-    group, the result has the values of `tree`.
+    One collective carries all arrays, and the tensors in columns. The rest travels pickled. Without
+    a process group, the result has the values of `tree`.
 
     Args:
         tree: This rank's rows. A 0-d array has none: see `all_reduce`.
@@ -63,90 +56,68 @@ def all_gather(tree: T, *, pad: Pad = None, group: ProcessGroup = None) -> T:
         {'y': tensor([1, 0]), 'name': ['a', 'b']}
     """
     classifier = Classifier()
-    summarise = functools.partial(_summarise, classifier)
+
+    def summarise() -> tuple[list[object], Structure, list[object]]:
+        leaves, structure = flatten(tree, classifier.may_be_column, ROWS)
+        summaries = each_leaf(structure, functools.partial(_summarise, classifier), leaves)
+        return leaves, structure, summaries
+
+    def join(leaves: list[object], structure: Structure, summaries: list[Group]) -> T:
+        groups = each_leaf(structure, _received, summaries, leaves)
+        joined: T = unflatten(structure, cat_groups(structure, groups, classifier, 0, pad))
+        return joined
+
     if not has_process_group():
-        leaves, structure = flatten(tree, classifier.may_be_column, ROWS)
-        each_leaf(structure, summarise, leaves)
-        joined = cat_groups(structure, [[_detach(x)] for x in leaves], classifier, 0, pad)
-        return unflatten(structure, joined)  # type: ignore[no-any-return]
+        leaves, structure, summaries = summarise()
+        return join(leaves, structure, [[summary] for summary in summaries])
 
-    def prepare() -> tuple[tuple[dict[str, object], Structure, Tensor], Outline]:
-        leaves, structure = flatten(tree, classifier.may_be_column, ROWS)
-        outline = Outline(structure, each_leaf(structure, summarise, leaves))
-        by_name = dict(zip(outline.names, leaves, strict=True))
-        return (by_name, structure, _pack(outline, by_name, transport_device(group))), outline
+    def pack() -> tuple[tuple[list[object], Structure, list[str], Parcel], tuple[bytes, int]]:
+        leaves, structure, summaries = summarise()
+        outline = Outline(structure, summaries)
+        parcel = Parcel(outline, transport_device(group))
+        return (leaves, structure, outline.names, parcel), (parcel.pickled, len(parcel.buffer))
 
-    (own, structure, packed), messages = share_outcome(prepare, group)
+    (leaves, structure, names, parcel), messages = share_outcome(pack, group)
+    pickles, sizes = zip(*map(pickle.loads, messages), strict=True)
+    sent = torch.nn.functional.pad(parcel.buffer, (0, max(sizes) - len(parcel.buffer)))
+    buffers = [torch.empty_like(sent) for _ in sizes]
+    dist.all_gather(buffers, sent, group=group)
 
-    def compare() -> tuple[list[Outline], None]:
-        outlines = [pickle.loads(message) for message in messages]
+    def unpack() -> tuple[T, None]:
+        outlines = list(map(parcel.open, pickles, buffers))
         check_outlines(outlines)
-        each_leaf(structure, _check_dtypes, [[o.summary(name) for o in outlines] for name in own])
-        return outlines, None
+        return join(
+            leaves, structure, [[o.summary(name) for o in outlines] for name in names]
+        ), None
 
-    outlines, _ = share_outcome(compare, group)
-    size = max(_offsets(outline)[1] for outline in outlines)
-    sent = torch.nn.functional.pad(packed, (0, size - len(packed)))
-    received = [torch.empty_like(sent) for _ in outlines]
-    dist.all_gather(received, sent, group=group)
-    ranks = [_unpack(o, buffer, own) for o, buffer in zip(outlines, received, strict=True)]
-    groups = [[rank[name] for rank in ranks] for name in own]
-    joined = cat_groups(structure, groups, classifier, 0, pad)
-    return unflatten(structure, joined)  # type: ignore[no-any-return]
+    return share_outcome(unpack, group)[0]
 
 
 def _summarise(classifier: Classifier, leaf: Any) -> object:
-    if classifier.kind_of(leaf) != ARRAY:
-        return _detach(leaf)
-    if not leaf.ndim:
-        raise Fault("a 0-d array", "it has no rows. Use all_reduce, or give it one with x[None].")
-    if not is_numeric(leaf):
-        return leaf
-    return _Header(tuple(leaf.shape), torch_dtype(leaf.dtype), not isinstance(leaf, Tensor))
+    if classifier.kind_of(leaf) == ARRAY:
+        if not leaf.ndim:
+            raise Fault(
+                "a 0-d array", "it has no rows. Use all_reduce, or give it one with x[None]."
+            )
+        if is_numeric(leaf):
+            tensor = as_tensor(leaf).detach()
+            is_subclass = type(tensor) is not Tensor and has_process_group()
+            plain = tensor.as_subclass(Tensor) if is_subclass else tensor
+            return _Numbers(plain, is_numpy=not isinstance(leaf, Tensor))
+    return _detach(leaf)
 
 
-def _check_dtypes(summaries: Sequence[object]) -> None:
-    """A rank without rows must not promote the others' integers to its default float."""
-    first = summaries[0]
-    for rank, summary in enumerate(summaries):
-        if (
-            isinstance(summary, _Header)
-            and isinstance(first, _Header)
-            and summary.dtype != first.dtype
-        ):
-            raise differs(rank, f"dtype {summary.dtype} against {first.dtype}. Cast them alike.")
+def _received(summaries: Group, own: object) -> Group:
+    """What the ranks have at one leaf, with tensors on the device of this rank's `own`."""
+    # A rank without rows must not promote the others' integers to its default float.
+    dtypes = {rank: x.tensor.dtype for rank, x in enumerate(summaries) if type(x) is _Numbers}
+    for rank, dtype in dtypes.items():
+        if dtype != dtypes.get(0, dtype):
+            raise differs(rank, f"dtype {dtype} against {dtypes[0]}. Cast them alike.")
+    return [_as_array(x, own) if type(x) is _Numbers else x for x in summaries]
 
 
-def _offsets(outline: Outline) -> tuple[dict[str, int], int]:
-    """Where each array starts in its rank's buffer, and the size of that buffer."""
-    offsets, end = {}, _ALIGNMENT
-    for name in outline.names:
-        if isinstance(header := outline.summary(name), _Header):
-            offsets[name] = end
-            end += -(-header.nbytes // _ALIGNMENT) * _ALIGNMENT
-    return offsets, end
-
-
-def _view(buffer: Tensor, offset: int, header: _Header) -> Tensor:
-    return buffer[offset : offset + header.nbytes].view(header.dtype).view(header.shape)
-
-
-def _pack(outline: Outline, leaves: dict[str, Any], device: torch.device) -> Tensor:
-    offsets, size = _offsets(outline)
-    buffer = torch.zeros(size, dtype=torch.uint8, device=device)
-    for name, offset in offsets.items():
-        _view(buffer, offset, outline.summary(name)).copy_(as_tensor(leaves[name]).detach())
-    return buffer
-
-
-def _unpack(outline: Outline, buffer: Tensor, own: dict[str, object]) -> dict[str, object]:
-    leaves = {name: outline.summary(name) for name in outline.names}
-    for name, offset in _offsets(outline)[0].items():
-        header = leaves[name]
-        tensor = _view(buffer, offset, header)
-        if header.is_numpy:
-            leaves[name] = tensor.numpy(force=True)
-        else:
-            model = own[name]
-            leaves[name] = tensor.to(model.device if isinstance(model, Tensor) else "cpu")
-    return leaves
+def _as_array(numbers: _Numbers, own: object) -> object:
+    if numbers.is_numpy:
+        return numbers.tensor.numpy(force=True)
+    return numbers.tensor.to(own.device if isinstance(own, Tensor) else "cpu")

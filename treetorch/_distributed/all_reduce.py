@@ -1,5 +1,6 @@
 """`all_reduce`."""
 
+import enum
 import functools
 import pickle
 from collections.abc import Sequence
@@ -7,7 +8,6 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from .._arguments import choice
@@ -19,14 +19,8 @@ from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief, differs, verb
 from .._tree.hidden import HiddenArrays
 from .._tree.structure import Structure, each_leaf
-from .collectives import (
-    Outline,
-    ProcessGroup,
-    check_outlines,
-    has_process_group,
-    share_outcome,
-    transport_device,
-)
+from .collectives import Outline, ProcessGroup, check_outlines, has_process_group, share_outcome
+from .reduction import decode, encode, reduce_together, wire_dtype
 
 T = TypeVar("T")
 
@@ -52,8 +46,8 @@ def all_reduce(
     """A new tree with each array and number reduced over the ranks. Other leaves must be equal.
 
     It takes one collective a dtype. Integers and booleans are summed in int64 and averaged in
-    float64, and half precision is reduced in float32. Without a process group, the result has
-    the values of `tree`.
+    float64, and half precision is reduced in float32. A sum beyond int64 is an error, and an enum
+    is no number. Without a process group, the result has the values of `tree`.
 
     Args:
         tree: This rank's values, of the same shapes on every rank.
@@ -87,11 +81,12 @@ def all_reduce(
     if has_process_group():
         (leaves, tensors, structure, outline), sent = share_outcome(prepare, group)
         dtypes, _ = share_outcome(lambda: (compare(list(map(pickle.loads, sent))), None), group)
-        tensors = _reduce(tensors, dtypes, outline.names, op, group)
     else:
         (leaves, tensors, structure, outline), message = prepare()
         dtypes = compare([message])
-    return unflatten(structure, list(map(_like, leaves, tensors, dtypes)))  # type: ignore[no-any-return]
+    reduced = _reduce(tensors, dtypes, outline.names, op, group)
+    results = each_leaf(structure, functools.partial(_like, op), leaves, reduced, dtypes)
+    return unflatten(structure, results)  # type: ignore[no-any-return]
 
 
 def _as_tensor(hidden: HiddenArrays, leaf: object) -> Tensor | None:
@@ -101,7 +96,7 @@ def _as_tensor(hidden: HiddenArrays, leaf: object) -> Tensor | None:
         if not is_numeric(leaf):
             raise Fault(f"cannot reduce an array of {leaf.dtype}", "use all_gather for rows.")
         return as_tensor(leaf).detach()
-    if is_number_type(type(leaf)):
+    if is_number_type(type(leaf)) and not isinstance(leaf, enum.Enum):
         return numbers_to_tensor([leaf])[0]
     hidden.refuse(leaf)
     return None
@@ -137,27 +132,20 @@ def _reduce(
     by_dtype: dict[torch.dtype, list[int]] = {}
     for _, position in sorted(zip(names, range(len(names)), strict=True)):  # alike on all ranks
         if (dtype := dtypes[position]) is not None:
-            is_whole = not (dtype.is_floating_point or dtype.is_complex)
-            narrowest = torch.int64 if is_whole else torch.float32
-            by_dtype.setdefault(torch.promote_types(dtype, narrowest), []).append(position)
+            by_dtype.setdefault(wire_dtype(dtype), []).append(position)
     results = list(tensors)
-    device = transport_device(group)
-    reduction = getattr(dist.ReduceOp, "SUM" if op == "mean" else op.upper())
-    for dtype, positions in by_dtype.items():
-        buffer = torch.cat([tensors[i].to(device, dtype).reshape(-1) for i in positions])
-        dist.all_reduce(buffer, reduction, group=group)
-        if op == "mean":
-            buffer /= dist.get_world_size(group)
-        pieces = buffer.split_with_sizes([tensors[i].numel() for i in positions])
-        for position, piece in zip(positions, pieces, strict=True):
-            results[position] = piece.view(tensors[position].shape)
+    for wire, positions in by_dtype.items():
+        vectors = [encode(tensors[position], wire, op) for position in positions]
+        for position, vector in zip(positions, reduce_together(vectors, op, group), strict=True):
+            results[position] = vector
     return results
 
 
-def _like(leaf: object, tensor: Tensor | None, dtype: torch.dtype | None) -> object:
-    """The reduced `tensor` as the kind of value that `leaf` is."""
-    if tensor is None:
+def _like(op: str, leaf: object, reduced: Tensor | None, dtype: torch.dtype | None) -> object:
+    """The `reduced` vector as the kind of value that `leaf` is."""
+    if reduced is None or dtype is None:
         return leaf
+    tensor = decode(reduced, dtype, op).view(getattr(leaf, "shape", ()))
     result = tensor.to(leaf.device if isinstance(leaf, Tensor) else "cpu", dtype, copy=True)
     if isinstance(leaf, Tensor):
         return result

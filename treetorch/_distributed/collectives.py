@@ -22,9 +22,11 @@ def has_process_group() -> bool:
 
 
 def transport_device(group: ProcessGroup) -> torch.device:
-    if dist.get_backend(group) == "nccl":
-        return torch.device("cuda", torch.cuda.current_device())
-    return torch.device("cpu")
+    """A device that `group` has a backend for. The CPU is one that every rank can use."""
+    kinds = [pair.partition(":")[0] for pair in dist.get_backend_config(group).split(",")]
+    if "cpu" in kinds:
+        return torch.device("cpu")
+    return torch.device(kinds[0], torch.get_device_module(kinds[0]).current_device())
 
 
 def share_outcome(
@@ -34,6 +36,10 @@ def share_outcome(
 
     Returns the result and the pickled messages of all ranks. If any rank fails, all raise.
     """
+    if dist.get_rank(group) < 0:
+        raise BadArgument(
+            ValueError, f"rank {dist.get_rank()} is not in the group. Call it on the members only."
+        )
     failure: Exception | None = None
     outcome: tuple[object, ...]
     try:
@@ -101,6 +107,7 @@ def check_outlines(outlines: Sequence[Outline]) -> None:
                 continue
             raise Fault(
                 f"rank {rank} differs from rank 0",
-                f"{detail}. Give all ranks the same structure, with zero rows if need be.",
+                f"{detail}. Give all ranks the same structure, with zero rows if need be. "
+                "A list with one entry a row must be a tt.Column.",
                 (outline.places if wanted is None else first)[name].path,
             )

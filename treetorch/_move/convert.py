@@ -1,5 +1,6 @@
 """`pin_memory`, `detach`, `to_numpy` and `from_numpy`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,10 +9,13 @@ import torch
 from torch import Tensor
 
 from .._arrays.basics import as_tensor, is_numeric
-from .._tree.classes import ARRAY_TYPES, ATOM_TYPES
+from .._tree.classes import ATOM_TYPES
 from .._tree.conversion import Conversion, TensorRule
 from .._tree.errors import Fault, verb
+from .._tree.graph import Graph
 from .._tree.hidden import HiddenArrays
+from .._tree.objects import entries_of, is_object_array
+from .own_methods import has_method, private_copy
 from .pipeline import convert_tree
 
 T = TypeVar("T")
@@ -20,9 +24,7 @@ T = TypeVar("T")
 @verb
 def pin_memory(tree: T) -> T:
     """Copy every CPU tensor in `tree` to pinned memory. Needs an accelerator, as in torch."""
-    return convert_tree(
-        tree, _EachTensor(lambda x: x.pin_memory() if x.is_cpu else x, "pin_memory")
-    )
+    return convert_tree(tree, _EachTensor(_pin, "pin_memory"))
 
 
 @verb
@@ -44,12 +46,12 @@ def to_numpy(tree: object) -> Any:
         >>> tt.to_numpy({"x": torch.ones(2, requires_grad=True), "name": "a"})
         {'x': array([1., 1.], dtype=float32), 'name': 'a'}
     """
-    return convert_tree(tree, _EachTensor(_to_numpy))
+    return convert_tree(tree, _ToNumpy())
 
 
 @verb
 def from_numpy(tree: object) -> Any:
-    """Turn every numeric NumPy array into a tensor. Arrays of strings and objects stay.
+    """Turn every numeric NumPy array into a tensor. Arrays of strings and objects stay arrays.
 
     Memory is shared, unless the array is read-only, reversed or in a foreign byte order.
 
@@ -60,29 +62,31 @@ def from_numpy(tree: object) -> Any:
     return convert_tree(tree, _FromNumpy())
 
 
-class _ArraysOnly(Conversion):
-    """Passes a leaf along, or has it converted by its own `method`, unless it hides arrays."""
+class _EachTensor(Conversion):
+    """Tensors stay tensors, so it converts copies of plain objects, and calls their `method`."""
 
-    def __init__(self, method: str = "") -> None:
-        self.method = method
-        self.hidden = HiddenArrays()
+    copies = True
 
-    def convert(self, leaf: object) -> object:
-        if isinstance(leaf, ARRAY_TYPES + ATOM_TYPES):
-            return leaf
-        if self.method and callable(getattr(type(leaf), self.method, None)):
-            return getattr(leaf, self.method)()
-        self.hidden.refuse(leaf)
-        return leaf
-
-
-class _EachTensor(_ArraysOnly):
     def __init__(self, change: Callable[[Tensor], object], method: str = "") -> None:
-        super().__init__(method)
         self.change = change
+        self.method = method
+
+    @functools.cached_property
+    def copier(self) -> Graph:
+        return Graph(_EachTensor(self.change), in_place=False)
+
+    def wants(self, cls: type) -> bool:
+        return issubclass(cls, Tensor) or has_method(cls, self.method)
+
+    def enters(self, leaf: object) -> bool:
+        return not self.wants(type(leaf)) and self.affects(leaf)
 
     def convert(self, leaf: object) -> object:
-        return self.change(leaf) if isinstance(leaf, Tensor) else super().convert(leaf)
+        if isinstance(leaf, Tensor):
+            return self.change(leaf)
+        if has_method(type(leaf), self.method):
+            return getattr(private_copy(leaf, self.copier), self.method)()
+        return leaf
 
     def rule(self) -> TensorRule:
         return self.change, ()
@@ -90,17 +94,51 @@ class _EachTensor(_ArraysOnly):
 
 class _Detach(_EachTensor):
     def __init__(self) -> None:
-        super().__init__(lambda tensor: tensor.detach(), "detach")
+        self.change, self.method = _detach, "detach"
 
     def rule(self) -> TensorRule:
         return Tensor.detach, ()  # only a subclass can have another
 
 
-class _FromNumpy(_ArraysOnly):
+class _BetweenLibraries(Conversion):
+    """The methods of a plain object would not expect the other kind of array, so it is refused."""
+
+    def __init__(self) -> None:
+        self.hidden = HiddenArrays()
+
+    def enters(self, leaf: object) -> bool:
+        return is_object_array(leaf) and self.affects(entries_of(leaf))
+
+    def convert(self, leaf: object) -> object:
+        if not isinstance(leaf, ATOM_TYPES):
+            self.hidden.refuse(leaf)
+        return leaf
+
+
+class _ToNumpy(_BetweenLibraries):
+    def convert(self, leaf: object) -> object:
+        return _to_numpy(leaf) if isinstance(leaf, Tensor) else super().convert(leaf)
+
+    def rule(self) -> TensorRule:
+        return _to_numpy, ()
+
+
+class _FromNumpy(_BetweenLibraries):
+    def wants(self, cls: type) -> bool:
+        return issubclass(cls, np.ndarray)
+
     def convert(self, leaf: object) -> object:
         if isinstance(leaf, np.ndarray) and is_numeric(leaf):
             return as_tensor(leaf)
         return super().convert(leaf)
+
+
+def _pin(tensor: Tensor) -> Tensor:
+    return tensor.pin_memory() if tensor.is_cpu else tensor
+
+
+def _detach(tensor: Tensor) -> Tensor:
+    return tensor.detach()
 
 
 def _to_numpy(tensor: Tensor) -> object:

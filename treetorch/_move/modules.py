@@ -1,20 +1,21 @@
 """Moving modules, and keeping their optimizers in step."""
 
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .._tree.conversion import Conversion
 from .._tree.graph import Graph
+from .._tree.torch_private import convert_module
 from .target import Target
 
 
 def move_modules(modules: list[nn.Module], optimizers: list[Optimizer], target: Target) -> None:
-    options = {name: value for name, value in target.cast.items() if name != "copy"}
     # Between some devices, torch makes new parameters instead of changing the old ones.
     successors: dict[Tensor, Tensor] = {}
     for module in modules:
         before = dict(module.named_parameters())
-        module.to(**options)
+        _move_module(module, target)
         successors.update({old: module.get_parameter(name) for name, old in before.items()})
     for optimizer in optimizers:
         for group in optimizer.param_groups:
@@ -24,6 +25,17 @@ def move_modules(modules: list[nn.Module], optimizers: list[Optimizer], target: 
                     state = optimizer.state[parameter] = optimizer.state.pop(old)
                     follow = _Follow(parameter, state, group, casts=target.dtype is not None)
                     Graph(follow, in_place=True).run(state)
+
+
+def _move_module(module: nn.Module, target: Target) -> None:
+    options = {name: value for name, value in target.cast.items() if name != "copy"}
+    tensors = [*module.parameters(), *module.buffers()]
+    if not (target.floating_only and "dtype" in options and any(map(Tensor.is_complex, tensors))):
+        module.to(**options)
+        return
+    dtype = options.pop("dtype")  # which `Module.to` would give the complex tensors too
+    module.to(**options)
+    convert_module(module, lambda x: x.to(dtype) if x.is_floating_point() else x)
 
 
 class _Follow(Conversion):
@@ -36,10 +48,20 @@ class _Follow(Conversion):
         self.step = state.get("step")
         self.is_step_on_device = group.get("capturable") or group.get("fused")
         # Unasked, a cast would round the float32 state that some keep for half parameters.
-        self.dtype = parameter.dtype if casts and parameter.is_floating_point() else None
+        self.casts = casts
 
     def convert(self, leaf: object) -> object:
-        if not isinstance(leaf, Tensor) or (leaf is self.step and not self.is_step_on_device):
+        if not isinstance(leaf, Tensor):
             return leaf
-        is_cast = leaf is not self.step and leaf.is_floating_point()
-        return leaf.to(self.parameter.device, self.dtype if is_cast else None)
+        model = self.parameter
+        if leaf is self.step:
+            return leaf.to(model.device) if self.is_step_on_device else leaf
+        is_alike = (leaf.is_floating_point() and model.is_floating_point()) or (
+            leaf.is_complex() and model.is_complex()
+        )
+        dtype = model.dtype if self.casts and is_alike else leaf.dtype
+        # A fused step pairs the elements of a parameter and its state as they lie in memory.
+        is_dense = leaf.layout is model.layout is torch.strided
+        if is_dense and leaf.shape == model.shape and leaf.stride() != model.stride():
+            return torch.empty_like(model, dtype=dtype).copy_(leaf)
+        return leaf.to(model.device, dtype)

@@ -1,19 +1,23 @@
 """`to` and `to_`."""
 
+import copy
+import functools
 from typing import Any, TypeVar
 
-import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from .._tree.classes import ATOM_TYPES
+from .._arrays.copying import Copy, copy_array, is_copied
+from .._tree.classes import ARRAY_TYPES, TORCH_STATE_TYPES
 from .._tree.conversion import Conversion, TensorRule
-from .._tree.errors import Fault, verb
+from .._tree.errors import verb
 from .._tree.graph import Graph
-from .._tree.hidden import HiddenArrays
-from .._tree.record import DATA, Record, Role
+from .._tree.hidden import Reach
+from .._tree.objects import entries_of, is_object_array
 from .._tree.tracing import Memo
 from .modules import move_modules
+from .own_methods import LeftBehind, call_own_to, has_method, private_copy
 from .pipeline import convert_tree
 from .target import Target
 
@@ -26,7 +30,8 @@ def to(tree: T, /, *args: object, floating_only: bool = False, **kwargs: object)
 
     Nodes are rebuilt and the input is untouched. A tensor that appears twice stays shared.
     Modules move in place, and an optimizer's state follows its parameters. Any other object is
-    moved by its own `to` method, or else has its attributes moved in place.
+    moved by its own `to` method, or else has its attributes moved in place. With `copy=True`,
+    all of these are copied first, and so are NumPy arrays.
 
     Args:
         tree: Any tree.
@@ -38,7 +43,8 @@ def to(tree: T, /, *args: object, floating_only: bool = False, **kwargs: object)
         >>> tt.to(batch, "cpu", torch.bfloat16, floating_only=True)
         {'x': tensor([0., 0.], dtype=torch.bfloat16), 'ids': tensor([0, 1]), 'name': 'a'}
     """
-    return convert_tree(tree, _Move(tree, Target(args, kwargs, floating_only)))
+    target = Target(args, kwargs, floating_only)
+    return convert_tree(tree, (_MoveCopies if target.copies else _Move)(tree, target))
 
 
 @verb
@@ -55,27 +61,25 @@ def to_(tree: T, /, *args: object, floating_only: bool = False, **kwargs: object
     return Graph(_Move(tree, Target(args, kwargs, floating_only)), in_place=True).run(tree)
 
 
-class _Movable(HiddenArrays):
-    """A search for anything that `to` acts on."""
+def to_leaving_input(tree: T, device: torch.device) -> T:
+    """`to`, on copies of whatever it would change in place."""
+    return convert_tree(tree, _MoveCopies(tree, Target((device,), {}, floating_only=False)))
 
-    def role(self, record: Record) -> Role:
-        return DATA if _moves_itself(record.cls) else super().role(record)
+
+def _is_movable(cls: type) -> bool:
+    return issubclass(cls, Optimizer) or has_method(cls, "to")
 
 
 class _IntoPlainObjects(Conversion):
     """Reaches all that `to` reaches."""
 
-    movable: _Movable | None = None  # most trees have no use for it
+    def wants(self, cls: type) -> bool:
+        return _is_movable(cls)
 
     def enters(self, leaf: object) -> bool:
-        if isinstance(leaf, (Tensor, np.ndarray, Optimizer)) or _moves_itself(type(leaf)):
-            return False
-        return self.affects(leaf)
-
-    def affects(self, attribute: object) -> bool:
-        if self.movable is None:
-            self.movable = _Movable()
-        return self.movable.finds(attribute)
+        if isinstance(leaf, ARRAY_TYPES):
+            return is_object_array(leaf) and self.affects(entries_of(leaf))
+        return not _is_movable(type(leaf)) and self.affects(leaf)
 
 
 class _Move(_IntoPlainObjects):
@@ -84,37 +88,35 @@ class _Move(_IntoPlainObjects):
         self.target = target
         self.modules: list[nn.Module] = []
         self.optimizers: list[Optimizer] = []
+        self.moved_themselves: list[object] = []
         self.in_modules: Memo[bool] | None = None
 
     def convert(self, leaf: object) -> object:
         if isinstance(leaf, Tensor):
-            return leaf if self._moves_with_module(leaf) else self.target.move(leaf)
+            return leaf if self.moves_with_module(leaf) else self.target.move(leaf)
         if isinstance(leaf, nn.Module):
             self.modules.append(leaf)
         elif isinstance(leaf, Optimizer):
             self.optimizers.append(leaf)
-        elif _moves_itself(type(leaf)):
-            return self._call_own_method(leaf)
+        elif has_method(type(leaf), "to"):
+            leaf = call_own_to(leaf, self.target)
+            self.moved_themselves.append(leaf)
         return leaf
 
     def rule(self) -> TensorRule:
         return self.target.rule()
 
     def finish(self) -> None:
+        if self.moved_themselves:
+            left_behind = LeftBehind(self.target, self.modules)
+            graph = Graph(left_behind, in_place=False)
+            for obj in self.moved_themselves:
+                if left_behind.enters(obj):
+                    graph.run(obj)
         if self.modules or self.optimizers:
             move_modules(self.modules, self.optimizers, self.target)
 
-    def _call_own_method(self, leaf: Any) -> object:
-        if self.target.floating_only and self.target.dtype is not None:
-            name = type(leaf).__name__
-            raise Fault(
-                f"{name}.to does not know floating_only",
-                f"it may cast integers too. Call tt.register({name}), or move it separately.",
-            )
-        result = leaf.to(*self.target.args, **self.target.kwargs)
-        return leaf if result is None else result
-
-    def _moves_with_module(self, tensor: Tensor) -> bool:
+    def moves_with_module(self, tensor: Tensor) -> bool:
         """A copy of a module's parameter would be cut off from the module."""
         if not isinstance(tensor, nn.Parameter):
             return False
@@ -124,18 +126,70 @@ class _Move(_IntoPlainObjects):
         return self.in_modules.get(tensor, False)
 
 
+class _MoveCopies(_Move):
+    """Changes nothing. If the target `copies`, it shares no array either."""
+
+    copies = True
+
+    @functools.cached_property
+    def deep(self) -> "_DeepCopy":
+        return _DeepCopy()
+
+    @functools.cached_property
+    def copier(self) -> Graph:
+        return Graph(self.deep, in_place=False)
+
+    def wants(self, cls: type) -> bool:
+        return _is_movable(cls) or (self.target.copies and is_copied(cls))
+
+    def enters(self, leaf: object) -> bool:
+        if is_object_array(leaf) and self.target.copies:
+            return True
+        # A data frame is copied by its own method. A wrapper of tensors must be moved as well.
+        is_whole = is_copied(type(leaf)) and not isinstance(leaf, ARRAY_TYPES)
+        return super().enters(leaf) and (not is_whole or Reach(_is_movable).finds(leaf))
+
+    def convert(self, leaf: object) -> object:
+        if isinstance(leaf, Tensor):
+            if self.moves_with_module(leaf):
+                return copy.deepcopy(leaf, self.deep.memo)
+            return self.target.move(leaf)
+        if isinstance(leaf, TORCH_STATE_TYPES):
+            return super().convert(self.deep.convert(leaf))
+        if _is_movable(type(leaf)):
+            return super().convert(private_copy(leaf, self.copier))
+        return copy_array(leaf) if self.wants(type(leaf)) else leaf
+
+
+class _DeepCopy(Copy):
+    """Copies modules and optimizers too, which go on sharing their parameters."""
+
+    def __init__(self) -> None:
+        self.memo: dict[int, Any] = {}
+
+    def wants(self, cls: type) -> bool:
+        return is_copied(cls) or issubclass(cls, TORCH_STATE_TYPES)
+
+    def enters(self, leaf: object) -> bool:
+        return not isinstance(leaf, TORCH_STATE_TYPES) and super().enters(leaf)
+
+    def convert(self, leaf: object) -> object:
+        if isinstance(leaf, (*TORCH_STATE_TYPES, nn.Parameter)):
+            return copy.deepcopy(leaf, self.memo)
+        return super().convert(leaf)
+
+
 class _NoteParameters(_IntoPlainObjects):
     """Changes nothing."""
 
     def __init__(self, noted: Memo[bool]) -> None:
         self.noted = noted
 
+    def enters(self, leaf: object) -> bool:
+        return not is_object_array(leaf) and super().enters(leaf)
+
     def convert(self, leaf: object) -> object:
         if isinstance(leaf, nn.Module):
             for parameter in leaf.parameters():
                 self.noted.put(parameter, True)
         return leaf
-
-
-def _moves_itself(cls: type) -> bool:
-    return callable(getattr(cls, "to", None)) and not issubclass(cls, ATOM_TYPES)

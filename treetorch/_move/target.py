@@ -30,7 +30,7 @@ _CPU = torch.device("cpu")
 class Target:
     device: torch.device | None = None
     dtype: torch.dtype | None = None
-    always_converts = False
+    copies = has_memory_format = False
     # An override of `to` is given just the keywords that the caller gave.
     placement: dict[str, Any]
     cast: dict[str, Any]
@@ -55,7 +55,7 @@ class Target:
             if not isinstance(value, bool if name in _FLAGS else torch.memory_format):
                 raise BadArgument(TypeError, f"{value!r} is not a valid {name}.")
         self.device, self.dtype = device, dtype
-        self.always_converts = "memory_format" in options or options.get("copy", False)
+        self.copies, self.has_memory_format = options.get("copy", False), "memory_format" in options
         self.placement = options if device is None else {**options, "device": device}
         self.cast = self.placement if dtype is None else {**self.placement, "dtype": dtype}
 
@@ -64,9 +64,23 @@ class Target:
             return tensor.to(**self.placement)
         return tensor.to(**self.cast)
 
+    def still_lacks(self, tensor: Tensor) -> dict[str, Any]:
+        """The keywords of `to` that take a tensor there. Only a float changes its sort of dtype."""
+        lacking: dict[str, Any] = {}
+        device, dtype, own = self.device, self.dtype, tensor.device
+        if device is not None and (
+            device.type != own.type or device.index not in (None, own.index)
+        ):
+            lacking["device"] = device
+        if dtype is not None and dtype != tensor.dtype:
+            is_alike = not dtype.is_floating_point and dtype.is_complex == tensor.is_complex()
+            if tensor.is_floating_point() or (is_alike and not self.floating_only):
+                lacking["dtype"] = dtype
+        return lacking
+
     def rule(self) -> TensorRule:
         """`move` at its fastest. Seeing that a tensor fits takes far less than calling `to`."""
-        if self.always_converts:
+        if self.copies or self.has_memory_format:
             return self.move, ()
         dtype = () if self.dtype is None else (("dtype", self.dtype),)
         if self.device is not None:

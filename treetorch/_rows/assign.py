@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import numbers
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -12,17 +11,19 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import as_tensor, fits, indexable, is_numeric, torch_dtype
+from .._arrays.basics import indexable, is_numeric, torch_dtype
 from .._arrays.overlap import Footprint
 from .._tree.builds import flatten_many
-from .._tree.classes import ARRAY_TYPES, Array
+from .._tree.classes import Array
 from .._tree.column import CopiedColumn
 from .._tree.errors import Fault, brief, verb
 from .._tree.nodes.base import ROWS
 from .._tree.structure import Group, each_leaf
+from .._tree.torch_private import autograd_allows_writing
 from .kinds import ARRAY, COLUMN, CONSTANT, Classifier, Kind, one_constant
 from .rows import Rows
 from .selection import Selection
+from .values import as_entries, as_numbers
 
 T = TypeVar("T")
 
@@ -54,12 +55,12 @@ def assign_(tree: T, idx: object, values: object) -> T:
 
 def _writes_left(rows: Rows, pairs: list[Group], idx: object) -> list[Write | None]:
     """Check every leaf. If the kernel then takes the arrays, only the columns are left."""
-    selection = Selection(idx)
+    selection = Selection(idx).settled()  # it may be one of the arrays that are written
 
     def plan(written: Footprint | None, pair: Group, kind: Kind) -> Write | None:
         target, value = pair
         if kind == ARRAY and written is not None:
-            return _plan_array(target, selection.key_for(target), value, written)
+            return _plan_array(target, selection, value, written)
         if kind == COLUMN:
             return _plan_column(target, selection, value)
         if kind == CONSTANT:
@@ -87,14 +88,16 @@ class _Targets(Classifier):
         return self.is_column(target[:_GLANCED_ENTRIES] if is_cut else target)
 
 
-def _plan_array(target: Any, key: Any, value: Any, written: Footprint) -> Write:
+def _plan_array(target: Any, selection: Selection, value: Any, written: Footprint) -> Write:
     _check_writable(target)
     if isinstance(target, Tensor) and torch.is_grad_enabled():
         _check_graph_allows(target, value)
     is_numpy = isinstance(target, np.ndarray)
-    shape = tuple(np.shape(target[key]) if is_numpy else indexable(target)[key].shape)
+    target, key = selection.place_in(target)
+    # With an ellipsis, NumPy gives an array even for one entry, which may have a shape of its own.
+    shape = tuple((target[_with_ellipsis(key)] if is_numpy else indexable(target)[key]).shape)
     if is_numeric(target):
-        value = _cast(value, torch_dtype(target.dtype))
+        value = as_numbers(value, torch_dtype(target.dtype))
         if written.overlaps(value):  # an earlier write could change it
             value = value.clone()
         if is_numpy:
@@ -103,17 +106,18 @@ def _plan_array(target: Any, key: Any, value: Any, written: Footprint) -> Write:
             target, value = indexable(target), indexable(value)
             value = value if value.is_cpu and target.is_cpu else value.to(target.device)
     else:
-        value = np.array(value)
-        if not np.can_cast(value.dtype, target.dtype):
-            raise Fault(
-                "a value does not fit", f"{value.dtype} into {target.dtype}. Cast it first."
-            )
+        value = as_entries(value, target.dtype, len(shape))
     given = tuple(value.shape)
     if given != shape and not _broadcasts(given, shape):
         raise Fault(
             "a value has the wrong shape", f"{given} does not broadcast to {shape}. Reshape it."
         )
     return functools.partial(operator.setitem, target, key, value if given else value[()])
+
+
+def _with_ellipsis(key: Any) -> tuple[object, ...]:
+    parts = key if isinstance(key, tuple) else (key,)
+    return parts if any(part is Ellipsis for part in parts) else (*parts, ...)
 
 
 def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
@@ -128,6 +132,8 @@ def _check_writable(target: Array) -> None:
         problem = "it was made in inference mode. Clone it first."
     elif target.layout is not torch.strided:
         problem = "it is sparse. Make it dense first."
+    elif target.is_quantized:
+        problem = "it is quantised. Dequantise it first."
     elif not target.is_contiguous() and _is_expanded(target):
         problem = "it is expanded, so its rows share memory. Clone it first."
     else:
@@ -141,41 +147,11 @@ def _is_expanded(tensor: Tensor) -> bool:
 
 
 def _check_graph_allows(target: Tensor, value: object) -> None:
-    """Autograd refuses writes into leaves and some views. Writing no rows finds out which."""
-    if target.requires_grad or getattr(value, "requires_grad", False):
-        nothing = target[:0]
-        is_differentiable = target.is_floating_point() or target.is_complex()
-        try:
-            nothing.copy_(torch.empty_like(nothing).requires_grad_(is_differentiable))
-        except RuntimeError as error:
-            raise Fault(
-                "autograd forbids the write", "clone the array, or assign under torch.no_grad()."
-            ) from error
-
-
-def _cast(value: object, dtype: torch.dtype) -> Tensor:
-    if type(value) is Tensor and value.dtype is dtype:
-        return value
-    if isinstance(value, numbers.Number | np.bool_):
-        value = np.asarray(value)
-    if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)):
-        raise Fault("the values differ from the tree", f"{brief(value)} against an array.")
-    tensor = as_tensor(value)
-    if not torch.can_cast(tensor.dtype, dtype):
-        raise Fault("a value does not fit", f"{tensor.dtype} into {dtype}. Cast it first.")
-    cast = tensor.to(dtype)
-    if cast is tensor or tensor.is_meta or not tensor.numel():
-        return cast
-    if dtype.is_floating_point or dtype.is_complex:
-        is_lost = bool((cast.isinf() & ~tensor.isinf()).any())
-    else:
-        host = tensor.numpy(force=True)
-        is_lost = not (fits(host.min().item(), dtype) and fits(host.max().item(), dtype))
-    if is_lost:
+    needs_grad = target.requires_grad or getattr(value, "requires_grad", False)
+    if needs_grad and not autograd_allows_writing(target):
         raise Fault(
-            "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
+            "autograd forbids the write", "clone the array, or assign under torch.no_grad()."
         )
-    return cast
 
 
 def _plan_column(column: list[object], selection: Selection, value: object) -> Write:

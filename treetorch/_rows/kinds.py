@@ -21,9 +21,14 @@ CONSTANT: Final = "constant"
 class Classifier(HiddenArrays):
     """Tells the kinds apart, for one call of a verb."""
 
+    longest_list = 0  # of those that `are_columns` and `may_be_column` found to be nodes
+
     def may_be_column(self, value: object) -> bool:
         """An empty list may be a column without rows, or just an empty list."""
-        return isinstance(value, Column) or (type(value) is list and not self.finds(value))
+        if type(value) is list and not are_scalars(value) and self.finds(value):
+            self.longest_list = max(self.longest_list, len(value))
+            return False
+        return type(value) is list or isinstance(value, Column)
 
     def is_column(self, value: object) -> bool:
         if type(value) is list:
@@ -38,7 +43,7 @@ class Classifier(HiddenArrays):
         first = group[0]
         if not isinstance(first, list):
             return False
-        return self.is_column(first) if first else any(map(self.is_column, group))
+        return self.may_be_column(first) if first else any(map(self.is_column, group))
 
     def kind_of(self, leaf: object) -> Kind:
         if isinstance(leaf, ARRAY_TYPES):

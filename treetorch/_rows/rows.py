@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._arguments import integer
@@ -12,6 +13,7 @@ from .._tree.errors import Fault, verb
 from .._tree.nodes.base import View
 from .._tree.structure import Structure, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef, structure_in
+from .guesses import note_tuples_of_text
 from .kinds import (
     ARRAY,
     COLUMN,
@@ -39,7 +41,10 @@ class Rows:
         self.leaves, self.structure, self.dim = leaves, structure, dim
         self.kinds: list[Kind]
         self.count: int
-        sizes = [x.shape[0] for x in leaves if type(x) is Tensor and not dim and x.ndim]
+        try:
+            sizes = [x.shape[0] for x in leaves if type(x) is Tensor and not dim and x.ndim]
+        except RuntimeError:  # a nested tensor, which is reported below
+            sizes = []
         if sizes and sizes == sizes[:1] * len(leaves):  # the usual case
             self.kinds, self.count = [ARRAY] * len(leaves), sizes[0]
             return
@@ -52,6 +57,8 @@ class Rows:
         for position, count in enumerate(counts):
             if count is not None and count != self.count:
                 raise self._unequal(first, position, count)
+        if len(leaves) > self.count:
+            note_tuples_of_text(structure, leaves, self.count)
 
     def __getstate__(self) -> dict[str, object]:
         state = dict(vars(self))
@@ -65,6 +72,8 @@ class Rows:
     def _count_in(self, leaf: Array, kind: Kind) -> int | None:
         if kind != ARRAY:
             return None if kind == CONSTANT else len(leaf)
+        if isinstance(leaf, Tensor) and leaf.is_nested and leaf.layout is torch.strided:
+            raise Fault("a strided nested tensor", "it has no shape. Pass tt.Column(x.unbind()).")
         if not -leaf.ndim <= self.dim < leaf.ndim:
             raise Fault(
                 f"a {leaf.ndim}-d array",

@@ -1,5 +1,6 @@
 """An index, checked once and applied to each leaf."""
 
+import operator
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias, cast
@@ -11,7 +12,8 @@ from torch.compiler import is_dynamo_compiling
 
 from .._arrays import kernels
 from .._arrays.basics import as_tensor, selects_fast, take
-from .._tree.classes import Array
+from .._arrays.copying import own_entries
+from .._tree.classes import Array, NumPyArray
 from .._tree.errors import BadArgument, Fault, brief
 from .._tree.nodes.base import RESHAPE, ROWS, View
 from .kinds import ARRAY, COLUMN, Kind, column_like
@@ -34,6 +36,13 @@ class Selection:
         is_simple = is_simple or (isinstance(first, Tensor) and first.ndim <= 1)
         self.view: View = ROWS if is_simple and len(self.parts) == 1 else RESHAPE
 
+    def settled(self) -> "Selection":
+        """The same, with no memory that a write could change."""
+        if self.is_basic and type(self.first) is int:
+            return self
+        parts = tuple(map(_settle, self.parts))
+        return Selection(parts if self.is_tuple else parts[0])
+
     def attempt(self, leaves: list[object]) -> kernels.Attempt:
         """What the kernel can select. It takes only arrays of as many rows as the first."""
         return kernels.gather(leaves, self.first) if self.view == ROWS else kernels.declined(leaves)
@@ -43,8 +52,12 @@ class Selection:
         return kernels.finish(rows.structure, attempt, self._of_leaf, rows.leaves, rows.kinds)
 
     def _of_leaf(self, leaf: Any, kind: Kind) -> object:
+        if kind == COLUMN:
+            positions = self.positions(len(leaf))
+            picked = _pick(leaf, positions)
+            return own_entries(picked) if self._copies() and type(positions) is not int else picked
         if kind != ARRAY:
-            return _pick(leaf, self.positions(len(leaf))) if kind == COLUMN else leaf
+            return leaf
         if self.is_basic:
             return leaf[self.first]
         if self.view == ROWS and _may_select(leaf, self.first):
@@ -52,21 +65,27 @@ class Selection:
                 return leaf.index_select(0, self.first)
             except (IndexError, RuntimeError):  # negative, which `[]` takes, or out of range
                 pass
-        return take(leaf, self.key_for(leaf))
+        taken = take(*self.place_in(leaf))
+        return own_entries(taken) if self._copies() else taken
 
-    def key_for(self, array: Array) -> Any:
+    def _copies(self) -> bool:
+        return any(map(_is_advanced, self.parts))
+
+    def place_in(self, array: Array) -> tuple[Array, Any]:
+        """The array or a view of it, and the key that selects from that."""
         if self.is_basic:
-            return self.first
+            return array, self.first
         if isinstance(array, Tensor):
             parts = [_reachable(part, array) for part in self.parts]
-            return tuple(parts) if self.is_tuple else parts[0]
-        # NumPy would take a tensor of one element for an integer.
-        return tuple(x.cpu().numpy() if isinstance(x, Tensor) else x for x in self.parts)
+            return array, tuple(parts) if self.is_tuple else parts[0]
+        if len(self.parts) > 1 and self._copies():
+            return _as_torch_would(array, self.parts)
+        return array, tuple(map(_for_numpy, self.parts))
 
     def positions(self, count: int) -> Positions:
         first = self.first
         if isinstance(first, slice):
-            if sum(isinstance(part, Tensor) and part.ndim > 0 for part in self.parts) < 2:
+            if sum(map(_is_advanced, self.parts)) < 2:
                 return range(count)[first]
         elif type(first) is int:
             return first
@@ -87,6 +106,46 @@ class Selection:
         if first.dtype == torch.bool:
             return all(len(shape) <= 1 for shape in others)
         return first.ndim == 0 or np.broadcast_shapes(first.shape, *others) == first.shape
+
+
+def _is_advanced(part: Part) -> bool:
+    if isinstance(part, Tensor):
+        return part.ndim > 0 or part.dtype == torch.bool
+    return isinstance(part, bool)
+
+
+def _settle(part: Part) -> Part:
+    if isinstance(part, slice):
+        bounds = (part.start, part.stop, part.step)
+        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
+    return part.clone() if isinstance(part, Tensor) else part
+
+
+def _for_numpy(part: Part) -> object:
+    # NumPy would take a tensor of one element for an integer.
+    return part.cpu().numpy() if isinstance(part, Tensor) else part
+
+
+def _as_torch_would(array: NumPyArray, parts: tuple[Part, ...]) -> tuple[Array, object]:
+    """Torch applies integers first. To NumPy they are positions, which can move to the front."""
+    basic: list[Any] = []
+    advanced: list[object] = []
+    for part in parts:
+        width = array.ndim - sum(map(_width, parts)) if part is Ellipsis else _width(part)
+        if part is Ellipsis or _is_advanced(part):
+            basic += [slice(None)] * width
+            advanced += [slice(None)] * width if part is Ellipsis else [_for_numpy(part)]
+        else:
+            basic.append(int(part) if isinstance(part, Tensor) else part)
+            advanced += [slice(None)] * (part is None or isinstance(part, slice))
+    return array[(*basic, ...)], tuple(advanced)
+
+
+def _width(part: Part) -> int:
+    """How many dimensions of the array it stands for."""
+    if isinstance(part, Tensor) and part.dtype == torch.bool:
+        return part.ndim
+    return 0 if part is None or part is Ellipsis or isinstance(part, bool) else 1
 
 
 def _may_select(array: Array, part: Part) -> bool:

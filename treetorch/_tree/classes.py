@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-Array = torch.Tensor | np.ndarray[Any, Any]
+NumPyArray = np.ndarray[Any, Any]
+Array = torch.Tensor | NumPyArray
 
 ARRAY_TYPES = (torch.Tensor, np.ndarray)
 TORCH_STATE_TYPES = (torch.nn.Module, torch.optim.Optimizer)
@@ -35,6 +36,11 @@ def is_standard(cls: type) -> bool:
         package_of(cls) in sys.stdlib_module_names
         and getattr(sys.modules.get(cls.__module__), cls.__name__, None) is cls
     )
+
+
+def is_foreign_array(cls: type) -> bool:
+    """A data frame, or an array of another library. Its buffers need not be attributes."""
+    return hasattr(cls, "__array__") and not issubclass(cls, (*ARRAY_TYPES, *ATOM_TYPES))
 
 
 def derives_from(cls: type, package: str, name: str) -> bool:

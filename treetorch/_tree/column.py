@@ -1,6 +1,8 @@
 """The list that marks per-row Python values."""
 
-from typing import TypeVar
+from typing import Any, SupportsIndex, TypeVar
+
+import torch
 
 T = TypeVar("T")
 
@@ -22,8 +24,30 @@ class Column(list[T]):
     def __repr__(self) -> str:
         return f"Column({super().__repr__()})"
 
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # `torch.load` appends to exact lists only, so the entries go as the state.
+        return (Column, (), list(self)) if type(self) is Column else super().__reduce_ex__(protocol)
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, list):
+            self.extend(state)
+            return
+        for attributes in state if isinstance(state, tuple) else (state,):  # of a subclass
+            for name, value in (attributes or {}).items():
+                object.__setattr__(self, name, value)
+
+
+torch.serialization.add_safe_globals([Column])
+
 
 class CopiedColumn(Column[T]):
     """A column that a node made from its private state, so writing to it reaches nothing."""
 
     __slots__ = ()
+
+
+class PaddedColumn(Column[T]):
+    """Joined `CopiedColumn`s, whose node is to pad them on that `side` as far as its tensors."""
+
+    __slots__ = ("side",)
+    side: str

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from torch import Tensor
 
+from .hidden import Reach
+
 # The names and values of the attributes of a tensor that stays as it is. Empty if none does.
 Fitting = tuple[tuple[str, object], ...]
 # What becomes of a plain tensor, unless it is fitting.
@@ -14,6 +16,9 @@ TensorRule = tuple[Callable[[Tensor], object], Fitting]
 class Conversion(abc.ABC):
     """The work of one call."""
 
+    copies = False  # an object before entering it, so that the input stays as it is
+    reach: Reach | None = None  # most trees have no use for it
+
     @abc.abstractmethod
     def convert(self, leaf: object) -> object: ...
 
@@ -22,12 +27,17 @@ class Conversion(abc.ABC):
         return self.convert, ()
 
     def enters(self, leaf: object) -> bool:
-        """Whether `leaf` is not converted, but has its attributes converted in place."""
+        """Whether `leaf` is not converted itself, but has its attributes or entries converted."""
         return False
 
-    def affects(self, attribute: object) -> bool:
-        """Whether an attribute of an object that is entered holds anything to convert."""
-        return True
+    def wants(self, cls: type) -> bool:
+        """Whether it acts on the instances of `cls`, wherever an object holds them."""
+        return issubclass(cls, Tensor)
+
+    def affects(self, value: object) -> bool:
+        if self.reach is None:
+            self.reach = Reach(self.wants)
+        return self.reach.finds(value)
 
     def finish(self) -> None:  # noqa: B027 (most have nothing left to do)
         """Do what cannot be undone, now that all else has worked."""

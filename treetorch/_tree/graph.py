@@ -5,10 +5,13 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from .builds import stays
+from .classes import NumPyArray
 from .conversion import Conversion
 from .errors import ARRAY_ERRORS, MAX_DEPTH, Fault, located, too_deep
 from .metadata import Metadata
-from .nodes.base import RESHAPE, TREE, AnyNode, Flat
+from .nodes.base import CALL, RESHAPE, TREE, AnyNode, Flat
+from .nodes.fields import unshared
+from .objects import duplicate, entries_of, is_object_array, set_entries
 from .paths import Attr
 from .registry import record_of
 from .search import Search
@@ -33,7 +36,7 @@ class Graph:
     """One pass of a `conversion` over the leaves and mapping keys, which visits each object once.
 
     With `in_place`, mutable nodes are overwritten, not rebuilt. If the pass fails, all that it
-    overwrote is put back.
+    overwrote is put back. If it is run on several roots, they go on sharing their parts.
     """
 
     def __init__(self, conversion: Conversion, *, in_place: bool) -> None:
@@ -41,6 +44,9 @@ class Graph:
         _, self._fitting = conversion.rule()
         self._in_place = in_place
         self._holds_arrays = Search(record_of).finds
+        self._forget()
+
+    def _forget(self) -> None:
         self._results: Memo[object] = Memo()
         self._overwritten: list[tuple[object, _State]] = []
         self._waiting: deque[tuple[object, _Place]] = deque()
@@ -55,6 +61,7 @@ class Graph:
         except BaseException:
             for obj, state in reversed(self._overwritten):
                 self._write(obj, state)
+            self._forget()
             raise
         return result  # type: ignore[return-value]
 
@@ -89,12 +96,21 @@ class Graph:
                 return self._conversion.convert(leaf)
             except ARRAY_ERRORS as error:
                 raise located(error, ())  # noqa: B904 (it sets the cause)
-        self._results.put(leaf, leaf)
+        if is_object_array(leaf):
+            return self._visit_entries(leaf, place, depth)
+        obj = duplicate(leaf, record_of(type(leaf)).attributes) if self._conversion.copies else leaf
+        self._results.put(leaf, obj)
         if self._nested_objects < _MAX_NESTED_OBJECTS:
-            self._enter(leaf, place, depth)
+            self._enter(obj, place, depth)
         else:
-            self._waiting.append((leaf, place))
-        return leaf
+            self._waiting.append((obj, place))
+        return obj
+
+    def _visit_entries(self, array: NumPyArray, place: _Place, depth: int) -> NumPyArray:
+        result, entries = array.copy("K"), entries_of(array)
+        self._results.put(array, result)
+        set_entries(result, self._visit_each(entries, range(len(entries)), place, depth))
+        return result
 
     def _enter(self, obj: object, place: _Place, depth: int) -> None:
         attributes = record_of(type(obj)).attributes
@@ -103,7 +119,10 @@ class Graph:
         self._nested_objects += 1
         values = self._visit_each(affected.values(), map(Attr, affected), place, depth)
         self._nested_objects -= 1
-        self._overwritten.append((obj, _State(None, old)))
+        if self._conversion.copies:
+            attributes.write(obj, {name: unshared(value) for name, value in old.items()})
+        else:
+            self._overwritten.append((obj, _State(None, old)))
         attributes.write(obj, dict(zip(affected, values, strict=True)))
 
     def _visit_node(self, obj: object, node: AnyNode, place: _Place, depth: int) -> object:
@@ -116,16 +135,23 @@ class Graph:
                 raise too_deep()
             self._opened_within.put(obj, self._nested_objects)
         children, old = node.flatten(obj, TREE, self._holds_arrays)
+        writes = len(self._overwritten)
         values = self._visit_each(children, old.path_keys(len(children)), place, depth)
         metadata = self._visit_keys(old, place, depth)
-        if self._in_place and metadata is old and all(map(identical, values, children)):
+        # A node may derive state from what lies deeper, as a TensorDict does its device.
+        is_outdated = overwrites and node.kind == CALL and len(self._overwritten) > writes
+        is_same = metadata is old and not is_outdated
+        if self._in_place and is_same and all(map(identical, values, children)):
             return obj
         self._place = place
         rebuilt = node.unflatten(metadata, values)
         if not overwrites:
             return rebuilt
         self._overwritten.append((obj, self._read(obj)))
+        restore = node.restorer(obj)
         self._write(obj, self._read(rebuilt))
+        if restore is not None:
+            restore()
         return obj
 
     def _visit_each(

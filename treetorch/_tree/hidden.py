@@ -1,8 +1,10 @@
-"""Refusing leaves that hide arrays, which an operation would leave out without a word."""
+"""Finding what leaves hide, and refusing those whose arrays would be left out without a word."""
 
-from .classes import ARRAY_TYPES, TORCH_STATE_TYPES
+from collections.abc import Callable
+
+from .classes import ARRAY_TYPES, TORCH_STATE_TYPES, is_foreign_array
 from .errors import Fault
-from .record import SEALED, Record, Role
+from .record import DATA, OPEN, SEALED, Record, Role
 from .registry import record_of
 from .search import Search
 
@@ -25,9 +27,50 @@ class HiddenArrays(Search):
 
     def refuse(self, leaf: object) -> None:
         if self.are_in(leaf):
-            name = type(leaf).__name__
             raise Fault(
-                f"{name} hides arrays",
-                f"it is not a node, so they would be left out. Call tt.register({name}) to include "
-                f"them, or tt.register_leaf({name}) to pass it along whole.",
+                f"{type(leaf).__name__} hides arrays",
+                f"it is not a node, so they would be left out. {self.advice(leaf)}",
             )
+
+    def advice(self, leaf: object) -> str:
+        name = type(leaf).__name__
+        if is_foreign_array(type(leaf)):
+            return (
+                "Convert it with np.asarray, or say how it comes apart: "
+                f"tt.register({name}, flatten, unflatten)."
+            )
+        calls = " and ".join(map(_registration, self._classes_to_register(leaf)))
+        return (
+            f"Call {calls} to include them, "
+            f"or tt.register_leaf({name}) if they are not meant to take part."
+        )
+
+    def _classes_to_register(self, leaf: object) -> list[type]:
+        """Its own, and those between it and the arrays."""
+        found, seen = [leaf], {id(leaf)}
+        for obj in found:
+            record = record_of(type(obj))
+            for part in self.stored_parts(obj, record) if record.role == OPEN else ():
+                if id(part) not in seen and self.are_in(part):
+                    seen.add(id(part))
+                    found.append(part)
+        return [cls for cls in dict.fromkeys(map(type, found)) if record_of(cls).node is None]
+
+
+def _registration(cls: type) -> str:
+    # A class with its own way to be copied is more than its attributes.
+    needs_functions = is_foreign_array(cls) or hasattr(cls, "__copy__")
+    return f"tt.register({cls.__name__}{', flatten, unflatten' * needs_functions})"
+
+
+class Reach(HiddenArrays):
+    """A search for the `wanted` classes alone, which looks into columns and object arrays."""
+
+    def __init__(self, wanted: Callable[[type], bool]) -> None:
+        self.wanted = wanted
+
+    def role(self, record: Record) -> Role:
+        if self.wanted(record.cls):
+            return DATA
+        role = SEALED if issubclass(record.cls, TORCH_STATE_TYPES) else super().role(record)
+        return OPEN if role == DATA else role

@@ -3,7 +3,7 @@
 import dataclasses
 from collections import ChainMap, OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence, Set
-from types import MappingProxyType, SimpleNamespace
+from types import SimpleNamespace
 
 import optree
 from torch.nn.utils.rnn import PackedSequence
@@ -15,6 +15,7 @@ from .classes import (
     ATOM_TYPES,
     TORCH_STATE_TYPES,
     derives_from,
+    is_foreign_array,
     is_standard,
     native_base,
     package_of,
@@ -29,20 +30,24 @@ from .nodes.fields import AttributesNode, FieldsNode
 
 STATIC_MARK = "treetorch.static"
 _LEAF_TYPES = (*ARRAY_TYPES, *TORCH_STATE_TYPES, *ATOM_TYPES)
+_TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "xarray")
 
 # optree has these built in, and lets nobody register them.
-BUILTIN_NODES: dict[type, AnyNode] = {
-    node.cls: node
-    for node in (
-        builtin.NoneNode(),
-        builtin.TupleNode(tuple),
-        builtin.ListNode(list),
-        builtin.DequeNode(deque),
-        builtin.DictNode(dict),
-        builtin.DictNode(defaultdict),
-        SubclassNode(builtin.DictNode(OrderedDict)),
-    )
-}
+_BUILTIN: list[AnyNode] = [
+    builtin.NoneNode(),
+    builtin.TupleNode(tuple),
+    builtin.ListNode(list),
+    builtin.DequeNode(deque),
+    builtin.DictNode(dict),
+    builtin.DictNode(defaultdict),
+    SubclassNode(builtin.DictNode(OrderedDict)),
+    *[
+        builtin.DictNode(cls)
+        for cls in builtin.FROZEN_DICTS
+        if optree.register_pytree_node.get(cls)
+    ],
+]
+BUILTIN_NODES = {node.cls: node for node in _BUILTIN}
 
 
 def infer(cls: type) -> AnyNode | None:
@@ -54,6 +59,10 @@ def infer(cls: type) -> AnyNode | None:
 
 def infer_on_request(cls: type, static: tuple[str, ...]) -> AnyNode:
     """The node for `register(cls, static=...)`. A plain class becomes one over its attributes."""
+    if package_of(cls) in _TABLE_LIBRARIES and is_foreign_array(cls):
+        raise BadArgument(
+            TypeError, f"the rows of a {cls.__name__} are no attribute. Convert it with np.asarray."
+        )
     node = (_foreign(cls, static) or _by_kind(cls, static)) if static else infer(cls)
     node = node or _rebuildable(FieldsNode(cls, None, static, mutable=is_mutable(cls)))
     if isinstance(node, RefusedNode):
@@ -82,7 +91,7 @@ def items_node(cls: type) -> builtin.AnyItemsNode | None:
     if issubclass(cls, tuple):
         is_named = optree.is_namedtuple_class(cls)
         return builtin.TupleNode(cls, optree.namedtuple_fields(cls) if is_named else ())
-    if issubclass(cls, (dict, MappingProxyType)):
+    if issubclass(cls, (dict, *builtin.FROZEN_DICTS)):
         return builtin.DictNode(cls)
     if issubclass(cls, (set, frozenset)):
         return builtin.SetNode(cls)

@@ -4,7 +4,7 @@ from typing import Final, Literal
 
 from . import inference
 from .attributes import Attributes
-from .classes import ARRAY_TYPES, ATOM_TYPES, TORCH_STATE_TYPES, is_standard
+from .classes import ARRAY_TYPES, ATOM_TYPES, TORCH_STATE_TYPES, is_foreign_array, is_standard
 from .column import Column
 from .metadata import POSITIONAL
 from .nodes.base import LEAF, AnyNode, View
@@ -14,6 +14,9 @@ Role = Literal["data", "sealed", "open"]
 DATA: Final = "data"  # an array, or its like
 SEALED: Final = "sealed"  # never looked into
 OPEN: Final = "open"
+
+# The classes of the standard library whose attributes are the user's own.
+_ATTRIBUTE_BAGS = (("argparse", "Namespace"), ("optparse", "Values"))
 
 
 class Record:
@@ -55,7 +58,7 @@ class Record:
 def _role(cls: type, node: AnyNode | None) -> Role:
     if cls is type(None) or issubclass(cls, ATOM_TYPES):
         return SEALED
-    # `__array__` finds data frames and foreign arrays, whose buffers are not attributes.
-    if issubclass(cls, (*ARRAY_TYPES, *TORCH_STATE_TYPES, Column)) or hasattr(cls, "__array__"):
+    if issubclass(cls, (*ARRAY_TYPES, *TORCH_STATE_TYPES, Column)) or is_foreign_array(cls):
         return DATA
-    return SEALED if node is None and is_standard(cls) else OPEN
+    is_sealed = is_standard(cls) and (cls.__module__, cls.__name__) not in _ATTRIBUTE_BAGS
+    return SEALED if node is None and is_sealed else OPEN

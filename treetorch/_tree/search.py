@@ -2,11 +2,13 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 from .classes import SCALAR_TYPES
 from .errors import MAX_DEPTH, too_deep
 from .nodes.base import RESHAPE, TREE
 from .nodes.custom import CustomNode
+from .objects import entries_of, is_object_array
 from .record import DATA, OPEN, Record, Role
 from .tracing import Memo
 
@@ -28,6 +30,10 @@ class Search:
     def role(self, record: Record) -> Role:
         return record.role
 
+    def counts(self, found: Any) -> bool:
+        """Whether an object whose role is `DATA` is one that is looked for."""
+        return True
+
     def parts(self, obj: object, record: Record) -> Iterable[object]:
         """What to look into next. It is empty, and so false, if there is nothing."""
         stored = self.stored_parts(obj, record)
@@ -36,6 +42,8 @@ class Search:
         return () if SCALAR_TYPES.issuperset(map(type, stored)) else stored
 
     def stored_parts(self, obj: object, record: Record) -> Sequence[object]:
+        if is_object_array(obj):
+            return entries_of(obj)
         attributes = record.attributes.read(obj)
         if record.items is None:
             return list(attributes.values())
@@ -67,7 +75,7 @@ class Search:
             for obj in remaining:
                 record, role = self._classes.get(type(obj)) or self._meet(type(obj))
                 known = self._known.get(obj, _UNSEEN) if role == OPEN else _BARE
-                if role == DATA or known == _HOLDS:
+                if known == _HOLDS or (role == DATA and self.counts(obj)):
                     self._decide(undecided, 0, _HOLDS)
                     return True
                 if known == _UNSEEN:

@@ -84,6 +84,23 @@ def new_shared_storage(nbytes: int) -> torch.UntypedStorage:
     return storage
 
 
+def convert_module(
+    module: torch.nn.Module, convert: Callable[[torch.Tensor], torch.Tensor]
+) -> None:
+    """What `Module.to` does with its parameters, gradients and buffers, for any function."""
+    module._apply(convert)  # type: ignore[no-untyped-call]
+
+
+def autograd_allows_writing(tensor: torch.Tensor) -> bool:
+    """Whether it may be written in place with grad. To try it would give it a `grad_fn`."""
+    base = tensor._base
+    if base is not None:
+        creation = torch._C._autograd._get_creation_meta(tensor)
+        if creation.name != "DEFAULT":  # made by `unbind` or its like, or without grad
+            return False
+    return not (tensor.requires_grad and (tensor.is_leaf or (base is not None and base.is_leaf)))
+
+
 def is_from_register_dataclass(entry: NodeDef) -> bool:
     """Such an entry has the context `[names of the children, names of the None fields]`."""
     return getattr(entry.flatten_fn, "__qualname__", "").startswith("register_dataclass")

@@ -28,7 +28,20 @@ def dataset_length(dataset: Any) -> int:
         raise BadArgument(
             TypeError, f"expected a tree or a map-style dataset, got {brief(dataset)}."
         )
+    if _goes_by_label(dataset):
+        raise BadArgument(
+            TypeError,
+            f"indexing a {type(dataset).__name__} does not give its rows by position. Pass NumPy "
+            "arrays: np.asarray(column), or a dict with one for each column.",
+        )
     return len(dataset)
+
+
+def _goes_by_label(dataset: Any) -> bool:
+    """A table of pandas or Arrow, or a pandas column whose labels are not its positions."""
+    if hasattr(type(dataset), "iloc"):
+        return dataset.ndim > 1 or list(dataset.index) != list(range(len(dataset)))
+    return hasattr(type(dataset), "itercolumns")
 
 
 def rows_of(dataset: TensorDataset) -> dict[str, object]:

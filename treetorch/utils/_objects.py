@@ -54,12 +54,14 @@ class _Collector(Search):
         self.chain: tuple[type, ...] = ()
 
     def role(self, record: Record) -> Role:
-        return SEALED if issubclass(record.cls, (np.ndarray, *ATOM_TYPES)) else OPEN
+        return SEALED if issubclass(record.cls, ATOM_TYPES) else OPEN
 
     def parts(self, obj: object, record: Record) -> Iterable[object]:
         if isinstance(obj, Tensor):
             self.tensors.append(obj)
             return ()
+        if isinstance(obj, np.ndarray):
+            return self.stored_parts(obj, record)
         if record.cls not in self.chain and len(self.chain) < _MAX_PROPERTY_CHAIN:
             self.owners.append((obj, self.chain))
         in_order: list[object] = []

@@ -16,7 +16,8 @@ def write(list pairs, idx):
         return False
     cdef bint is_one_row = read_number(idx, &row) == INT64
     cdef bint is_basic = is_one_row or type(idx) is slice
-    positions = read_positions(as_rows(idx, first.shape[0]) if is_basic else idx, first.shape[0])
+    rows = as_rows(idx, first.shape[0]) if is_basic else idx
+    positions = read_positions(rows, first.shape[0])
     if positions is None:
         return False
     cdef Py_ssize_t count = len(pairs)
@@ -49,8 +50,8 @@ def write(list pairs, idx):
         free(writes)
     if tensors:
         increment_versions(tensors)
-    for array, value in long_pairs:
-        array[idx] = value
+    for array, value in long_pairs:  # the bounds of `idx` may be tensors, and written by now
+        array[idx if is_one_row else slice(rows.start, rows.stop, rows.step)] = value
     return True
 
 

@@ -48,6 +48,10 @@ class Node(abc.ABC, Generic[T, E]):
         """Whether a node of the class `other` may stand opposite one of this."""
         return other is self.cls
 
+    def restorer(self, obj: T) -> Callable[[], object] | None:
+        """What gives `obj` back the state that it loses when a rebuilt one is written over it."""
+        return None
+
     def align(self, expected: Flat[E], found: Flat[E], position: int) -> Children:
         """The children of input number `position`, in the order of the first input's."""
         (model, wanted), (children, actual) = expected, found
@@ -57,8 +61,9 @@ class Node(abc.ABC, Generic[T, E]):
         if len(children) != len(model):
             raise differs(
                 position,
-                f"length {len(children)} against {len(model)}. Give all inputs the same length; "
-                "collate also takes pad=... for lists of numbers, and ragged=True.",
+                f"length {len(children)} against {len(model)}. Give all inputs the same length, or "
+                "wrap a list with one entry a row in tt.Column. collate also takes pad=... for "
+                "lists of numbers, and ragged=True.",
             )
         return children
 

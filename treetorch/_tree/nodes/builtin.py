@@ -1,5 +1,6 @@
 """Python's own containers. Each node also serves for the raw items of a subclass."""
 
+import builtins
 import enum
 from collections import ChainMap, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -19,6 +20,11 @@ E = TypeVar("E")
 Factory = Callable[[], object] | None
 
 _INTERCHANGEABLE_DICTS = (dict, OrderedDict, defaultdict)
+# `frozendict` came with Python 3.15.
+FROZEN_DICTS: tuple[Any, ...] = (
+    MappingProxyType,
+    *filter(None, [vars(builtins).get("frozendict")]),
+)
 
 
 class ItemsNode(Node[T, E]):
@@ -153,12 +159,13 @@ class SetNode(ItemsNode[Any, bool]):
 
 
 class DictNode(ItemsNode[Any, Factory]):
-    """`dict`, `OrderedDict`, `defaultdict` and `MappingProxyType`. `extra` is the factory."""
+    """`dict`, `OrderedDict`, `defaultdict` and the frozen dicts. `extra` is the factory."""
 
     def __init__(self, cls: type) -> None:
-        super().__init__(cls, mutable=cls is not MappingProxyType)
-        self.is_exact = cls in (*_INTERCHANGEABLE_DICTS, MappingProxyType)
+        super().__init__(cls, mutable=issubclass(cls, dict))
+        self.is_exact = cls in (*_INTERCHANGEABLE_DICTS, *FROZEN_DICTS)
         self.is_ordered = issubclass(cls, OrderedDict)
+        self.base = next(b for b in (OrderedDict, dict, *FROZEN_DICTS) if issubclass(cls, b))
         self.has_factory = issubclass(cls, defaultdict)
         if cls is dict:
             self.kind = DICT
@@ -166,7 +173,7 @@ class DictNode(ItemsNode[Any, Factory]):
     def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[Factory]:
         factory = obj.default_factory if self.has_factory else None
         if not self.is_exact:
-            obj = dict(OrderedDict.items(obj) if self.is_ordered else dict.items(obj))
+            obj = dict(self.base.items(obj))
         order = tuple(obj)
         if view != TREE or self.is_ordered:
             return list(obj.values()), Metadata(order, extra=factory)
@@ -174,6 +181,8 @@ class DictNode(ItemsNode[Any, Factory]):
         return [obj[key] for key in keys], Metadata(keys, order=order, extra=factory)
 
     def unflatten(self, metadata: Metadata[Factory], children: Children) -> object:
+        if not (self.is_exact or self.mutable):
+            return self.base.__new__(self.cls, _items_of(metadata, children))
         if not self.is_exact:
             obj = dict.__new__(self.cls)
             self._add(obj, metadata, children)
@@ -185,12 +194,12 @@ class DictNode(ItemsNode[Any, Factory]):
 
     def refill(self, obj: object, metadata: Metadata[Factory], children: Children) -> None:
         if self.mutable:
-            inherited(OrderedDict if self.is_ordered else dict, "clear", obj)()
+            inherited(self.base, "clear", obj)()
             self._add(obj, metadata, children)
 
     def _add(self, obj: Any, metadata: Metadata[Factory], children: Children) -> None:
         for key, value in _items_of(metadata, children).items():
-            (OrderedDict if self.is_ordered else dict).__setitem__(obj, key, value)
+            self.base.__setitem__(obj, key, value)
         if self.has_factory:
             object.__setattr__(obj, "default_factory", metadata.extra)
 

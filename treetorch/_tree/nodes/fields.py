@@ -1,6 +1,5 @@
 """Objects that are their attributes: dataclasses, attrs classes, slotted and plain objects."""
 
-import functools
 import inspect
 from collections.abc import Hashable
 from types import SimpleNamespace
@@ -18,12 +17,20 @@ _ATTRS_HASH_CACHE = "_attrs_cached_hash"
 
 def cache_names(cls: type) -> tuple[str, ...]:
     """The cached properties. A rebuilt object has other data, so it must compute them anew."""
-    return tuple(
-        name
-        for base in cls.__mro__
-        for name, member in vars(base).items()
-        if isinstance(member, functools.cached_property)
-    )
+    names = []
+    for base in cls.__mro__:
+        members = vars(base)
+        names += [name for name, member in members.items() if _is_cached_property(member)]
+        if "__attrs_attrs__" in members and "__getattr__" in members:
+            # attrs turns them into slots, which its `__getattr__` fills.
+            fields = [field.name for field in members["__attrs_attrs__"]]
+            names += [name for name in members.get("__slots__", ()) if name not in fields]
+    return tuple(names)
+
+
+def _is_cached_property(member: object) -> bool:
+    """That of functools, or its namesake in Django, Werkzeug and others."""
+    return any(base.__name__ == "cached_property" for base in type(member).__mro__)
 
 
 def is_child(name: str, value: object, holds_arrays: HoldsArrays, *, may_have_rows: bool) -> bool:

@@ -1,14 +1,14 @@
 """`TensorDict` and tensorclasses, whose `batch_size` and `device` follow from their leaves."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
 
 from ..classes import derives_from
-from ..column import Column, CopiedColumn
+from ..column import Column, CopiedColumn, PaddedColumn
 from ..errors import Fault
 from ..metadata import Metadata
 from .base import RESHAPE, ROWS, TREE, Children, Flat, HoldsArrays, Node, View
@@ -23,6 +23,7 @@ class _Layout(NamedTuple):
     has_device: bool
     shapes: tuple[tuple[int, ...] | None, ...]  # None for an entry that is not a tensor
     stacked: tuple[bool, ...]  # whether such an entry has a value for each row
+    unbatched: tuple[str, ...] = ()  # the keys of the children that are `UnbatchedTensor`s
 
 
 class TensorDictNode(Node[Any, _Layout]):
@@ -31,7 +32,9 @@ class TensorDictNode(Node[Any, _Layout]):
 
     def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[_Layout]:
         entries = dict(obj.items())
-        keys = tuple(sorted(entries) if view == TREE else entries)
+        unbatched = {key: value for key, value in entries.items() if _is_unbatched(value)}
+        static = {} if view == TREE else unbatched  # they have no rows
+        keys = tuple(sorted(entries) if view == TREE else [k for k in entries if k not in static])
         children = [_unwrap(entries[key], view) for key in keys]
         attrs: tuple[str, ...] = ()
         if view != TREE and obj.batch_dims and all(_shape(child) is None for child in children):
@@ -45,19 +48,25 @@ class TensorDictNode(Node[Any, _Layout]):
             obj.device is not None,
             tuple(map(_shape, children)),
             tuple(isinstance(child, Column) for child in children),
+            tuple(unbatched),
         )
-        return children, Metadata(keys, attrs, order=tuple(entries), extra=layout)
+        return children, Metadata(keys, attrs, static, tuple(entries), layout)
 
     def unflatten(self, metadata: Metadata[_Layout], children: Sequence[Any]) -> object:
         layout = metadata.extra
+        children, keys = [*children], metadata.keys or ()
+        for place, key in enumerate(keys):
+            if key in layout.unbatched and isinstance(children[place], torch.Tensor):
+                children[place] = sys.modules["tensordict"].UnbatchedTensor(children[place])
         batch_size = _batch_size(layout, children)
-        entries = {
+        entries: dict[Any, Any] = {
             key: _wrap(child, batch_size, stacked)
-            for key, child, stacked in zip(
-                metadata.keys or (), children, layout.stacked, strict=False
-            )
+            for key, child, stacked in zip(keys, children, layout.stacked, strict=False)
         }
         devices = {child.device for child in children if _shape(child) is not None}
+        for key, tensor in metadata.static.items():
+            entries[key] = _beside(tensor, devices)
+        devices = devices or {x.device for x in entries.values() if _is_unbatched(x)}
         obj = object.__new__(self.cls)
         sys.modules["tensordict"].TensorDict.__init__(
             obj,
@@ -70,6 +79,9 @@ class TensorDictNode(Node[Any, _Layout]):
             obj.names = names
         return obj
 
+    def restorer(self, obj: Any) -> Callable[[], object] | None:
+        return obj.lock_ if obj.is_locked else None
+
 
 class TensorClassNode(Node[Any, Metadata[_Layout]]):
     def __init__(self, cls: type) -> None:
@@ -81,16 +93,21 @@ class TensorClassNode(Node[Any, Metadata[_Layout]]):
             raise _lazy_tensordict(type(obj._tensordict))
         children, inner = self.entries.flatten(obj._tensordict, view, holds_arrays)
         attrs = (*map(str, inner.keys or ()), *inner.attrs)
-        return children, Metadata(None, attrs, dict(obj._non_tensordict), extra=inner)
+        return children, Metadata(None, attrs, {**obj._non_tensordict, **inner.static}, extra=inner)
 
     def unflatten(self, metadata: Metadata[Metadata[_Layout]], children: Children) -> object:
         obj = object.__new__(self.cls)
         obj.__dict__.update(
             _tensordict=self.entries.unflatten(metadata.extra, children),
-            _non_tensordict=dict(metadata.static),
+            _non_tensordict={
+                name: value for name, value in metadata.static.items() if not _is_unbatched(value)
+            },
             _is_initialized=True,
         )
         return obj
+
+    def restorer(self, obj: Any) -> Callable[[], object] | None:
+        return obj.lock_ if obj.is_locked else None
 
 
 class LazyTensorDictNode(Node[object, None]):
@@ -113,7 +130,24 @@ def _lazy_tensordict(cls: type) -> Fault:
     )
 
 
+def _is_unbatched(value: object) -> bool:
+    return (
+        isinstance(value, torch.Tensor)
+        and type(value) is not torch.Tensor
+        and derives_from(type(value), "tensordict", "UnbatchedTensor")
+    )
+
+
+def _beside(unbatched: Any, devices: set[torch.device]) -> object:
+    """It goes along when a loader delivers the other entries to a device."""
+    moved = unbatched.to(*devices) if len(devices) == 1 else unbatched
+    return type(unbatched)(moved)
+
+
 def _shape(value: Any) -> tuple[int, ...] | None:
+    """That of an entry with batch dimensions."""
+    if _is_unbatched(value):
+        return None
     is_collection = hasattr(type(value), "batch_dims") or hasattr(type(value), "_is_tensorclass")
     return tuple(value.shape) if isinstance(value, torch.Tensor) or is_collection else None
 
@@ -132,9 +166,9 @@ def _unwrap(value: Any, view: View) -> object:
     return value
 
 
-def _wrap(value: object, batch_size: tuple[int, ...], stacked: bool) -> object:
+def _wrap(value: object, batch_size: tuple[int, ...], stacked: bool, side: str = "") -> object:
     tensordict = sys.modules["tensordict"]
-    if _shape(value) is not None:
+    if _shape(value) is not None or _is_unbatched(value):
         return value
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         raise Fault(
@@ -142,12 +176,24 @@ def _wrap(value: object, batch_size: tuple[int, ...], stacked: bool) -> object:
             "it would turn them back into tensors. Call its to_dict() first.",
         )
     if batch_size and (isinstance(value, Column) or (stacked and isinstance(value, list))):
-        if value:
+        side = value.side if isinstance(value, PaddedColumn) else side
+        if rows := _padded(value, batch_size[0], side):
             return tensordict.NonTensorStack(
-                *(_wrap(row, batch_size[1:], stacked) for row in value)
+                *(_wrap(row, batch_size[1:], stacked, side) for row in rows)
             )
         value = Column()
     return tensordict.NonTensorData(data=value, batch_size=batch_size)
+
+
+def _padded(rows: list[object], length: int, side: str) -> list[object]:
+    """With None, as tensordict's own padding has it."""
+    if len(rows) != length and not side:
+        raise Fault(
+            "a NonTensorStack does not fit the batch size",
+            f"{len(rows)} values against {length}. If the tensors are padded, name it in pad too.",
+        )
+    blanks = [None] * (length - len(rows))
+    return [*blanks, *rows] if side == "left" else [*rows, *blanks]
 
 
 def _batch_size(layout: _Layout, children: Children) -> tuple[int, ...]:

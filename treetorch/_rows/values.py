@@ -1,0 +1,59 @@
+"""Making a value fit the array that it is written into, or saying why it does not."""
+
+import numbers
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arrays.basics import as_tensor, cast_exactly, fits, is_numeric
+from .._tree.classes import ARRAY_TYPES, NumPyArray
+from .._tree.errors import Fault, brief
+
+
+def as_numbers(value: object, dtype: torch.dtype) -> Tensor:
+    if type(value) is Tensor and value.dtype is dtype:
+        return value
+    if isinstance(value, numbers.Number | np.bool_):
+        value = np.asarray(value)
+    if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)):
+        raise Fault("the values differ from the tree", f"{brief(value)} against an array.")
+    tensor = as_tensor(value)
+    if not torch.can_cast(tensor.dtype, dtype):
+        raise Fault("a value does not fit", f"{tensor.dtype} into {dtype}. Cast it first.")
+    cast = tensor.to(dtype)
+    if cast is tensor or tensor.is_meta or not tensor.numel():
+        return cast
+    if dtype.is_floating_point or dtype.is_complex:
+        is_lost = bool((cast.isinf() & ~tensor.isinf()).any())
+    else:
+        host = tensor.numpy(force=True)
+        is_lost = not (fits(host.min().item(), dtype) and fits(host.max().item(), dtype))
+    if is_lost:
+        raise Fault(
+            "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
+        )
+    return cast
+
+
+def as_entries(value: object, dtype: np.dtype[np.generic], ndim: int) -> NumPyArray:
+    """A copy of `value` for a place of `ndim` dimensions in an array of objects, text or times."""
+    if dtype.kind == "O":
+        return _as_objects(value, ndim)
+    array = np.array(value)
+    is_text = array.dtype.kind in "UT" and dtype.kind in "UT"
+    if not (is_text or np.can_cast(array.dtype, dtype)):
+        raise Fault("a value does not fit", f"{array.dtype} into {dtype}. Cast it first.")
+    return cast_exactly(array, dtype)
+
+
+def _as_objects(value: object, ndim: int) -> NumPyArray:
+    """Whatever lies deeper than `ndim` is an entry, whole. `np.array` would seek a common type."""
+    if ndim and isinstance(value, ARRAY_TYPES):
+        return np.array(value).astype(object)
+    if ndim and isinstance(value, (list, tuple)):
+        parts = [_as_objects(part, ndim - 1) for part in value]
+        return np.stack(parts) if parts else np.empty(0, object)
+    entry = np.empty((), object)
+    entry[()] = value
+    return entry
