@@ -1,0 +1,91 @@
+"""Real Accelerate runs on two processes, for `test_frameworks.py`. Each rank writes what it saw."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import DataLoaderConfiguration
+from torch.utils.data import DataLoader
+
+import treetorch as tt
+
+BATCH_SIZE, EPOCHS = 4, 3
+ROWS, EVALUATED_ROWS = 24, 21  # three steps an epoch on each rank, of which two accumulate
+CHECKPOINTS = [(0, 2), (1, 2), (1, 3)]  # an epoch, and the steps done in it
+
+
+@dataclasses.dataclass
+class Batch:
+    x: torch.Tensor
+    row: torch.Tensor
+    name: list
+
+
+def new_loader(count, **options):
+    rows = torch.arange(count)
+    data = Batch(rows[:, None] / count, rows, [str(row) for row in range(count)])
+    return DataLoader(tt.data.TreeDataset(data), BATCH_SIZE, collate_fn=tt.collate, **options)
+
+
+def new_accelerator():
+    config = DataLoaderConfiguration(use_seedable_sampler=True, data_seed=3)
+    return Accelerator(cpu=True, gradient_accumulation_steps=2, dataloader_config=config)
+
+
+def train(folder, *, resume_from=None):
+    accelerator = new_accelerator()
+    torch.manual_seed(0)
+    model = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
+    model, optimizer, loader = accelerator.prepare(model, optimizer, new_loader(ROWS, shuffle=True))
+    first_epoch, done = resume_from or (0, 0)
+    if resume_from:
+        accelerator.load_state(folder / f"{first_epoch}-{done}")
+    steps = []
+    for epoch in range(first_epoch, EPOCHS):
+        loader.set_epoch(epoch)
+        batches = accelerator.skip_first_batches(loader, done) if done else loader
+        for batch in batches:
+            batch = tt.to(batch, accelerator.device)
+            assert batch.name == [str(row) for row in batch.row.tolist()]
+            with accelerator.accumulate(model):
+                accelerator.backward((model(batch.x) - batch.x.sin()).square().mean())
+                optimizer.step()
+                optimizer.zero_grad()
+            steps.append([epoch, batch.row.tolist(), accelerator.sync_gradients])
+            done += 1
+            if accelerator.sync_gradients and not resume_from:
+                accelerator.save_state(folder / f"{epoch}-{done}")
+        done = 0
+    accelerator.wait_for_everyone()
+    return {"steps": steps, "weight": accelerator.unwrap_model(model).weight.item()}
+
+
+def evaluate():
+    accelerator = new_accelerator()
+    tensors, objects = [], []
+    for batch in accelerator.prepare(new_loader(EVALUATED_ROWS)):
+        tensors.append(accelerator.gather_for_metrics({"row": batch.row}))
+        objects += accelerator.gather_for_metrics(tt.uncollate(batch), use_gather_object=True)
+    return {"rows": tt.cat(tensors)["row"].tolist(), "names": tt.collate(objects).name}
+
+
+def prepared_batch_loader():
+    loader = tt.BatchLoader(torch.arange(ROWS), BATCH_SIZE, shuffle=True)
+    return torch.cat(list(new_accelerator().prepare(loader))).tolist()
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    runs = {
+        "whole": train(folder),
+        "evaluation": evaluate(),
+        "BatchLoader": prepared_batch_loader(),
+    }
+    for epoch, done in CHECKPOINTS:
+        runs[f"{epoch}-{done}"] = train(folder, resume_from=(epoch, done))
+    (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(runs))
+    torch.distributed.destroy_process_group()

@@ -1,0 +1,122 @@
+"""Real Lightning runs under DDP, for `test_frameworks.py`. Each rank writes what it saw."""
+
+import dataclasses
+import functools
+import json
+import sys
+from pathlib import Path
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import treetorch as tt
+
+ROWS, BATCH_SIZE, EPOCHS = 22, 4, 3  # three steps an epoch on each of two ranks
+
+
+@dataclasses.dataclass
+class Batch:
+    x: torch.Tensor
+    row: torch.Tensor
+    name: list
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenBatch(tt.TensorContainerMixin):
+    x: torch.Tensor
+    row: torch.Tensor
+    name: list
+
+
+def data(cls=Batch):
+    rows = torch.arange(ROWS)
+    return cls(rows[:, None] / ROWS, rows, [str(row) for row in range(ROWS)])
+
+
+def batch_loader(cls=Batch):
+    return tt.BatchLoader(data(cls), BATCH_SIZE, shuffle=True, seed=3)
+
+
+def data_loader(cls=Batch):
+    dataset = tt.data.TreeDataset(data(cls))
+    return DataLoader(dataset, BATCH_SIZE, shuffle=True, collate_fn=tt.collate)
+
+
+def stateful_loader(cls=Batch):
+    order = tt.BatchLoader(torch.arange(ROWS), BATCH_SIZE, shuffle=True)
+    dataset = tt.data.TreeDataset(data(cls))
+    return StatefulDataLoader(dataset, batch_sampler=order, collate_fn=tt.collate)
+
+
+LOADERS = {make.__name__: make for make in (batch_loader, data_loader, stateful_loader)}
+# With the steps before each: in an epoch, on its last batch, and after it.
+CHECKPOINTS = {"step2": 2, "epoch0": 3, "step4": 4, "step6": 6, "epoch1": 6}
+
+
+class Model(lightning.LightningModule):
+    def __init__(self, make_loader):
+        super().__init__()
+        torch.manual_seed(0)
+        self.linear = torch.nn.Linear(1, 1)
+        self.make_loader = make_loader
+        self.steps = []
+
+    def train_dataloader(self):
+        return self.make_loader()
+
+    def training_step(self, batch, _):
+        assert isinstance(batch, Batch | FrozenBatch)
+        assert batch.name == [str(row) for row in batch.row.tolist()]
+        self.steps.append([self.current_epoch, batch.row.tolist()])
+        return (self.linear(batch.x) - batch.x.sin()).square().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.5)
+
+
+def fit(make_loader, *, loader=None, checkpoint=None, save_in=None, **options):
+    callbacks = []
+    if save_in is not None:
+        saving = {"dirpath": save_in, "save_top_k": -1, "auto_insert_metric_name": False}
+        callbacks = [
+            ModelCheckpoint(filename="step{step}", every_n_train_steps=1, **saving),
+            ModelCheckpoint(filename="epoch{epoch}", **saving),
+        ]
+    trainer = lightning.Trainer(
+        accelerator="cpu",
+        devices=2,
+        strategy="ddp",
+        max_epochs=EPOCHS,
+        callbacks=callbacks,
+        logger=False,
+        enable_checkpointing=bool(callbacks),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **options,
+    )
+    model = Model(make_loader)
+    if loader is not None:
+        model.train_dataloader = lightning.LightningModule.train_dataloader.__get__(model)
+    trainer.fit(model, loader, ckpt_path=checkpoint)
+    return {"steps": model.steps, "weight": model.linear.weight.item()}
+
+
+def run_all(folder):
+    early = batch_loader()
+    assert not torch.distributed.is_initialized()
+    runs = {"built before the group": fit(None, loader=early)}
+    for name, make in LOADERS.items():
+        train = functools.partial(fit, use_distributed_sampler=make is not stateful_loader)
+        runs[name] = train(make, save_in=folder / name)
+        runs[f"{name} rebuilt"] = train(make, reload_dataloaders_every_n_epochs=1)
+        runs[f"{name} frozen"] = train(functools.partial(make, FrozenBatch))
+        for saved in CHECKPOINTS:
+            runs[f"{name} {saved}"] = train(make, checkpoint=folder / name / f"{saved}.ckpt")
+    (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(runs))
+
+
+if __name__ == "__main__":
+    run_all(Path(sys.argv[1]))

@@ -1,0 +1,125 @@
+"""Under Lightning, Accelerate and `Trainer`, each row is trained on once an epoch, and resumed."""
+
+import functools
+import json
+
+import accelerate_runs
+import lightning_runs
+import pytest
+import torch
+from helpers import run_python
+from tiny_bert import TEXTS, new_model, new_tokenizer
+from transformers import (
+    BertForTokenClassification,
+    DataCollatorForTokenClassification,
+    Trainer,
+    TrainingArguments,
+)
+
+import treetorch as tt
+
+
+def by_rank(folder):
+    return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in (0, 1)]
+
+
+def assert_each_row_once_an_epoch(ranks, run, rows):
+    orders = [
+        [
+            row
+            for rank in ranks
+            for step in rank[run]["steps"]
+            if step[0] == epoch
+            for row in step[1]
+        ]
+        for epoch in range(3)
+    ]
+    assert [sorted(order) for order in orders] == [list(range(rows))] * 3
+    assert len(set(map(tuple, orders))) == 3
+
+
+def assert_resumes(ranks, whole, resumed, steps_before):
+    for rank in ranks:
+        assert rank[resumed]["steps"] == rank[whole]["steps"][steps_before:]
+        assert rank[resumed]["weight"] == rank[whole]["weight"]
+
+
+@pytest.fixture(scope="module")
+def lightning(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("lightning")
+    run_python(lightning_runs.__file__, folder)
+    return by_rank(folder)
+
+
+@pytest.mark.parametrize("loader", lightning_runs.LOADERS)
+def test_lightning_trains_on_each_row_once_an_epoch(lightning, loader):
+    assert_each_row_once_an_epoch(lightning, loader, lightning_runs.ROWS)
+    for variant in ("rebuilt", "frozen"):
+        assert_resumes(lightning, loader, f"{loader} {variant}", 0)
+
+
+def test_a_loader_may_be_built_before_lightning_starts_its_processes(lightning):
+    assert_resumes(lightning, "batch_loader", "built before the group", 0)
+
+
+@pytest.mark.parametrize("loader", lightning_runs.LOADERS)
+@pytest.mark.parametrize(("checkpoint", "steps"), lightning_runs.CHECKPOINTS.items())
+def test_lightning_resumes_exactly(lightning, loader, checkpoint, steps):
+    if loader == "data_loader" and steps % 3:
+        # The manual says so: torch's DataLoader has no state, whatever its collate_fn.
+        [(_, rows), *_] = lightning[0][f"{loader} {checkpoint}"]["steps"]
+        assert rows in [rows for _, rows in lightning[0][loader]["steps"][:steps]]
+    else:
+        assert_resumes(lightning, loader, f"{loader} {checkpoint}", steps)
+
+
+@pytest.fixture(scope="module")
+def accelerate(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("accelerate")
+    options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    run_python("-m", "torch.distributed.run", *options, accelerate_runs.__file__, folder)
+    return by_rank(folder)
+
+
+def test_accelerate_trains_on_each_row_once_and_steps_on_the_last_batch(accelerate):
+    assert_each_row_once_an_epoch(accelerate, "whole", accelerate_runs.ROWS)
+    for rank in accelerate:
+        assert [stepped for *_, stepped in rank["whole"]["steps"]] == [False, True, True] * 3
+
+
+@pytest.mark.parametrize(("epoch", "done"), accelerate_runs.CHECKPOINTS)
+def test_accelerate_resumes_exactly(accelerate, epoch, done):
+    assert_resumes(accelerate, "whole", f"{epoch}-{done}", 3 * epoch + done)
+
+
+def test_gather_for_metrics_returns_each_row_once(accelerate):
+    rows = list(range(accelerate_runs.EVALUATED_ROWS))
+    for rank in accelerate:
+        assert rank["evaluation"] == {"rows": rows, "names": list(map(str, rows))}
+
+
+def test_accelerate_does_not_share_a_batch_loaders_rows_twice(accelerate):
+    rows = accelerate[0]["BatchLoader"] + accelerate[1]["BatchLoader"]
+    assert sorted(rows) == list(range(accelerate_runs.ROWS))
+
+
+def test_the_trainer_of_transformers_has_the_losses_of_its_own_collator(tmp_path):
+    tokenizer = new_tokenizer()
+    samples = [dict(tokenizer(text)) for text in TEXTS * 2]
+    for sample in samples:
+        sample["labels"] = [token % 2 for token in sample["input_ids"]]
+
+    def losses(collator):
+        torch.manual_seed(0)
+        model = BertForTokenClassification(new_model().config)
+        options = {"per_device_train_batch_size": 3, "learning_rate": 0.01, "logging_steps": 1}
+        arguments = TrainingArguments(tmp_path, use_cpu=True, save_strategy="no", **options)
+        trainer = Trainer(model, arguments, data_collator=collator, train_dataset=samples)
+        trainer.train()
+        return [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+
+    expected = losses(DataCollatorForTokenClassification(tokenizer))
+    pad = {(): 0, "input_ids": tokenizer.pad_token_id, "labels": -100}
+    assert losses(functools.partial(tt.collate, pad=pad)) == expected
+    assert len(set(expected)) == 9
+    assert losses(functools.partial(tt.collate, pad=0)) != expected
