@@ -11,6 +11,7 @@ nav:
   - Batching: batching.md
   - Functional code: functional.md
   - Several processes: distributed.md
+  - With your framework: frameworks.md
   - Coming from other libraries: migrating.md
   - Performance: performance.md
   - API reference: api.md
