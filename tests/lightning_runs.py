@@ -62,7 +62,7 @@ class Model(lightning.LightningModule):
         torch.manual_seed(0)
         self.linear = torch.nn.Linear(1, 1)
         self.make_loader = make_loader
-        self.steps = []
+        self.steps, self.evaluated = [], []
 
     def train_dataloader(self):
         return self.make_loader()
@@ -73,11 +73,19 @@ class Model(lightning.LightningModule):
         self.steps.append([self.current_epoch, batch.row.tolist()])
         return (self.linear(batch.x) - batch.x.sin()).square().mean()
 
+    def validation_step(self, batch, _):
+        self.evaluated += batch.row.tolist()
+
+    test_step = validation_step
+
+    def predict_step(self, batch, _):
+        return batch
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.5)
 
 
-def fit(make_loader, *, loader=None, checkpoint=None, save_in=None, **options):
+def new_trainer(save_in=None, **options):
     callbacks = []
     if save_in is not None:
         saving = {"dirpath": save_in, "save_top_k": -1, "auto_insert_metric_name": False}
@@ -85,7 +93,7 @@ def fit(make_loader, *, loader=None, checkpoint=None, save_in=None, **options):
             ModelCheckpoint(filename="step{step}", every_n_train_steps=1, **saving),
             ModelCheckpoint(filename="epoch{epoch}", **saving),
         ]
-    trainer = lightning.Trainer(
+    return lightning.Trainer(
         accelerator="cpu",
         devices=2,
         strategy="ddp",
@@ -97,17 +105,29 @@ def fit(make_loader, *, loader=None, checkpoint=None, save_in=None, **options):
         enable_model_summary=False,
         **options,
     )
-    model = Model(make_loader)
+
+
+def fit(make_loader, *, loader=None, checkpoint=None, **options):
+    trainer, model = new_trainer(**options), Model(make_loader)
     if loader is not None:
         model.train_dataloader = lightning.LightningModule.train_dataloader.__get__(model)
     trainer.fit(model, loader, ckpt_path=checkpoint)
     return {"steps": model.steps, "weight": model.linear.weight.item()}
 
 
+def evaluate():
+    trainer, model = new_trainer(num_sanity_val_steps=0), Model(batch_loader)
+    loader = tt.BatchLoader(tt.index(data(), slice(1, None)), 6, uneven="exact")
+    trainer.fit(model, val_dataloaders=loader)
+    trainer.test(model, loader, verbose=False)
+    predicted = tt.distributed.all_gather(tt.cat(trainer.predict(model, loader)))
+    return {"steps": model.steps, "rows": model.evaluated, "predicted": predicted.row.tolist()}
+
+
 def run_all(folder):
     early = batch_loader()
     assert not torch.distributed.is_initialized()
-    runs = {"built before the group": fit(None, loader=early)}
+    runs = {"built before the group": fit(None, loader=early), "evaluation": evaluate()}
     for name, make in LOADERS.items():
         train = functools.partial(fit, use_distributed_sampler=make is not stateful_loader)
         runs[name] = train(make, save_in=folder / name)

@@ -62,6 +62,14 @@ def test_a_loader_may_be_built_before_lightning_starts_its_processes(lightning):
     assert_resumes(lightning, "batch_loader", "built before the group", 0)
 
 
+def test_lightning_validates_tests_and_predicts_each_row_once(lightning):
+    rows = list(range(1, lightning_runs.ROWS))
+    for number, rank in enumerate(lightning):
+        assert rank["evaluation"]["steps"] == rank["batch_loader"]["steps"]
+        assert rank["evaluation"]["rows"] == rows[number::2] * (lightning_runs.EPOCHS + 1)
+        assert sorted(rank["evaluation"]["predicted"]) == rows
+
+
 @pytest.mark.parametrize("loader", lightning_runs.LOADERS)
 @pytest.mark.parametrize(("checkpoint", "steps"), lightning_runs.CHECKPOINTS.items())
 def test_lightning_resumes_exactly(lightning, loader, checkpoint, steps):

@@ -103,6 +103,8 @@ class BatchLoader(Generic[T]):
         """Has `set_epoch`, for the frameworks that call it there. Rely on nothing else of it."""
         return self
 
+    batch_sampler = None  # Lightning reads this of whatever has a `sampler`
+
     def __len__(self) -> int:
         """The number of batches that this rank gets in a whole epoch."""
         return -(-len(self._share(0)) // self._batch_size)
