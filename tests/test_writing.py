@@ -84,10 +84,42 @@ def test_a_time_or_text_that_does_not_fit_is_refused(target, value):
     assert target == before
 
 
-def test_joining_does_not_wrap_a_time_either():
-    far, fine = np.array(["2500-01-01"], "M8[D]"), np.zeros(1, "M8[ns]")
-    for join in (tt.cat, tt.stack):
-        tree_error(lambda: join([[far], [fine]]), "does not fit", path=(0,))  # noqa: B023
+def times(day, unit):
+    return np.array([day], f"M8[{unit}]")
+
+
+def records(day, unit):
+    return np.array([(np.nan, day)], [("score", "f4"), ("day", f"M8[{unit}]")])
+
+
+@pytest.mark.parametrize("make", [times, records])
+@pytest.mark.parametrize("join", [tt.cat, tt.stack])
+def test_joining_does_not_wrap_a_time_either(join, make):
+    far, near, fine = make("2500-01-01", "D"), make("2000-01-01", "D"), make("2000-01-01", "ns")
+    tree_error(lambda: join([[far], [fine]]), "does not fit", path=(0,))
+    assert join([near, fine]).tobytes() == 2 * fine.tobytes()
+
+
+@pytest.mark.parametrize("make", [times, records])
+@pytest.mark.parametrize("container", [list, tt.Column])
+def test_a_time_does_not_wrap_beside_one_of_a_finer_unit(container, make):
+    far, near, fine = make("2500-01-01", "D"), make("2000-01-01", "D"), make("2000-01-01", "ns")
+    tree = {"t": np.zeros(2, fine.dtype)}
+    values = {"t": container([far[0], fine[0]])}
+    tree_error(lambda: tt.assign_(tree, [0, 1], values), "does not fit", path=("t",))
+    assert not any(tree["t"].tobytes())
+    tt.assign_(tree, [0, 1], {"t": container([near[0], fine[0]])})
+    assert tree["t"].tobytes() == 2 * fine.tobytes()
+
+
+def test_a_duration_is_not_joined_to_a_date():
+    date = times("2000-01-01", "D")
+    tree_error(lambda: tt.cat([[date - date], [date]]), path=(0,))
+
+
+def test_a_nan_in_a_record_does_not_hide_a_time_that_wraps():
+    target, far = records("2000-01-01", "ns"), records("2500-01-01", "D")
+    tree_error(lambda: tt.assign_(target, [0], far), "does not fit")
 
 
 @pytest.mark.skipif(np.__version__ < "2", reason="needs NumPy 2")

@@ -1,5 +1,6 @@
 """Small things about tensors and NumPy arrays."""
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -12,6 +13,9 @@ from .._tree.equality import same
 from .._tree.errors import Fault
 
 K = TypeVar("K")
+
+# Times, and records that may hold them. NumPy joins them in the finest unit, where one may wrap.
+WRAPPING_KINDS = "MmV"
 
 # Which kernels for indexing these unsigned dtypes have depends on the release of torch.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -100,13 +104,18 @@ def fits(number: complex, dtype: torch.dtype) -> bool:
 
 def cast_exactly(array: NumPyArray, dtype: np.dtype[np.generic]) -> NumPyArray:
     """NumPy cuts text that is too long, and wraps a time that a finer unit cannot hold."""
-    cast = array.astype(dtype, copy=False)
-    may_lose = cast is not array and array.dtype.kind in "MmUTV"
-    if may_lose and not same(cast.astype(array.dtype), array):
-        raise Fault(
-            "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
-        )
-    return cast
+    with contextlib.suppress(OverflowError):  # NumPy 2.5 finds some of these by itself
+        cast = array.astype(dtype, copy=False)
+        if cast is array or _is_whole(array, cast):
+            return cast
+    raise Fault("a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype.")
+
+
+def _is_whole(array: NumPyArray, cast: NumPyArray) -> bool:
+    if array.dtype.names and cast.dtype.names:  # or a NaN in one field would excuse the others
+        names = zip(array.dtype.names, cast.dtype.names, strict=True)
+        return all(_is_whole(array[old], cast[new]) for old, new in names)
+    return array.dtype.kind not in "MmUTV" or same(cast.astype(array.dtype), array)
 
 
 def along(dim: int, key: K) -> tuple[slice | K, ...]:

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._tree.classes import Array
+from .._tree.classes import Array, NumPyArray
 from .._tree.errors import ARRAY_ERRORS, differs, kind_differs
-from .basics import cast_exactly, is_numeric, refuse_masked
+from .basics import WRAPPING_KINDS, cast_exactly, is_numeric, refuse_masked
 from .copying import own_entries
 from .pad import Fill, pad_alike
 
@@ -23,15 +23,20 @@ def join_arrays(values: Any, dim: int, fill: Fill | None, *, stacks: bool) -> Ar
     try:
         if is_torch:
             return torch.stack(values, dim) if stacks else torch.cat(values, dim)
+        if values[0].dtype.kind in WRAPPING_KINDS:
+            _check_common_unit(values)
         joined = np.stack(values, dim) if stacks else np.concatenate(values, dim)
     except ARRAY_ERRORS:
         _check_kinds(values)
         check_shapes(values, None if stacks else dim, "Pass pad=... to pad them.")
         raise
-    if not is_numeric(joined) and joined.dtype.kind in "Mm":
-        for value in values:
-            cast_exactly(value, joined.dtype)
     return own_entries(joined)
+
+
+def _check_common_unit(arrays: Sequence[NumPyArray]) -> None:
+    dtype = np.result_type(*arrays)
+    for array in arrays:
+        cast_exactly(array, dtype)
 
 
 def _check_kinds(values: Sequence[Array]) -> None:

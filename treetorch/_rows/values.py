@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, cast_exactly, fits, is_numeric
+from .._arrays.basics import WRAPPING_KINDS, as_tensor, cast_exactly, fits, is_numeric
 from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.errors import Fault, brief
 
@@ -40,6 +40,10 @@ def as_entries(value: object, dtype: np.dtype[np.generic], ndim: int) -> NumPyAr
     """A copy of `value` for a place of `ndim` dimensions in an array of objects, text or times."""
     if dtype.kind == "O":
         return _as_objects(value, ndim)
+    if dtype.kind in WRAPPING_KINDS and isinstance(value, (list, tuple)):
+        for part in value:
+            if getattr(part, "dtype", None) != dtype:
+                as_entries(part, dtype, ndim - 1)  # it must fit by itself
     array = np.array(value)
     is_text = array.dtype.kind in "UT" and dtype.kind in "UT"
     if not (is_text or np.can_cast(array.dtype, dtype)):
