@@ -108,7 +108,11 @@ def cast_exactly(array: NumPyArray, dtype: np.dtype[np.generic]) -> NumPyArray:
         cast = array.astype(dtype, copy=False)
         if cast is array or _is_whole(array, cast):
             return cast
-    raise Fault("a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype.")
+    raise out_of_range(dtype)
+
+
+def out_of_range(dtype: torch.dtype | np.dtype[np.generic]) -> Fault:
+    return Fault("a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype.")
 
 
 def _is_whole(array: NumPyArray, cast: NumPyArray) -> bool:

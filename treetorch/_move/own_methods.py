@@ -51,17 +51,17 @@ def _called(leaf: Any, *args: object, **kwargs: object) -> object:
     return leaf if result is None else result
 
 
-def _is_movable(cls: type) -> bool:
+def _is_tensor_or_module(cls: type) -> bool:
     return issubclass(cls, (Tensor, nn.Module))
 
 
 def _shows_tensors(leaf: object) -> bool:
-    return Reach(_is_movable).finds(leaf)
+    return Reach(_is_tensor_or_module).finds(leaf)
 
 
 class _Unmoved(Reach):
     def __init__(self, target: Target) -> None:
-        super().__init__(_is_movable)
+        super().__init__(_is_tensor_or_module)
         self.target = target
 
     def counts(self, found: Any) -> bool:
@@ -78,7 +78,7 @@ class LeftBehind(Conversion):
         self.reach = _Unmoved(target)
 
     def enters(self, leaf: object) -> bool:
-        return not _is_movable(type(leaf)) and self.affects(leaf)
+        return not _is_tensor_or_module(type(leaf)) and self.affects(leaf)
 
     def convert(self, leaf: object) -> object:
         if isinstance(leaf, Tensor):

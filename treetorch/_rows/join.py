@@ -85,9 +85,7 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: PadOption = None) -> T:
         if isinstance(values[0], Column):
             if dim != 0:
                 raise Fault("per-row values have one dimension", "stack them along dim=0.")
-            for position, value in enumerate(values):
-                if not steps.may_be_column(value):
-                    raise kind_differs(position, value, values[0])
+            _check_columns(values, steps)
             return mark_padded(Column(own_entries(Column(x)) for x in values), values[0], fill)
         steps.refuse(values[0])
         return one_constant(
@@ -174,11 +172,16 @@ def _require_array(leaves: list[object], classes: tuple[type, ...]) -> None:
     raise no_array()
 
 
-def _chain(values: Group, classifier: Classifier) -> list[object]:
-    chained: list[object] = []
+def _check_columns(values: Group, classifier: Classifier) -> None:
     for position, value in enumerate(values):
         if not classifier.may_be_column(value):
             raise kind_differs(position, value, values[0])
+
+
+def _chain(values: Group, classifier: Classifier) -> list[object]:
+    _check_columns(values, classifier)
+    chained: list[object] = []
+    for value in values:
         chained += value
     own_entries(chained)
     return Column(chained) if any(isinstance(value, Column) for value in values) else chained

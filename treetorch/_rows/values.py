@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import WRAPPING_KINDS, as_tensor, cast_exactly, fits, is_numeric
+from .._arrays.basics import WRAPPING_KINDS, as_tensor, cast_exactly, fits, is_numeric, out_of_range
 from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.errors import Fault, brief
 
@@ -30,9 +30,7 @@ def as_numbers(value: object, dtype: torch.dtype) -> Tensor:
         host = tensor.numpy(force=True)
         is_lost = not (fits(host.min().item(), dtype) and fits(host.max().item(), dtype))
     if is_lost:
-        raise Fault(
-            "a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype."
-        )
+        raise out_of_range(dtype)
     return cast
 
 
