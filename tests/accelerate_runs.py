@@ -14,6 +14,7 @@ import treetorch as tt
 
 BATCH_SIZE, EPOCHS = 4, 3
 ROWS, EVALUATED_ROWS = 24, 21  # three steps an epoch on each rank, of which two accumulate
+LENGTHS, WEIGHTS = [3, 6] * (ROWS // 2), [0, 1] * (ROWS // 2)
 CHECKPOINTS = [(0, 2), (1, 2), (1, 3)]  # an epoch, and the steps done in it
 
 
@@ -27,7 +28,18 @@ class Batch:
 def new_loader(count, **options):
     rows = torch.arange(count)
     data = Batch(rows[:, None] / count, rows, [str(row) for row in range(count)])
-    return DataLoader(tt.data.TreeDataset(data), BATCH_SIZE, collate_fn=tt.collate, **options)
+    return DataLoader(tt.data.TreeDataset(data), collate_fn=tt.collate, **options)
+
+
+def sampled(**options):
+    return {"batch_sampler": tt.data.BatchSampler(ROWS, rank=0, world_size=1, **options)}
+
+
+ORDERS = {
+    "shuffled": lambda: {"batch_size": BATCH_SIZE, "shuffle": True},
+    "grouped": lambda: sampled(lengths=LENGTHS, max_tokens=18, shuffle=True),
+    "weighted": lambda: sampled(batch_size=BATCH_SIZE, weights=WEIGHTS),
+}
 
 
 def new_accelerator():
@@ -35,15 +47,16 @@ def new_accelerator():
     return Accelerator(cpu=True, gradient_accumulation_steps=2, dataloader_config=config)
 
 
-def train(folder, *, resume_from=None):
+def train(folder, order, *, resume_from=None):
     accelerator = new_accelerator()
     torch.manual_seed(0)
     model = torch.nn.Linear(1, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.5)
-    model, optimizer, loader = accelerator.prepare(model, optimizer, new_loader(ROWS, shuffle=True))
+    loader = new_loader(ROWS, **ORDERS[order]())
+    model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
     first_epoch, done = resume_from or (0, 0)
     if resume_from:
-        accelerator.load_state(folder / f"{first_epoch}-{done}")
+        accelerator.load_state(folder / f"{order} {first_epoch}-{done}")
     steps = []
     for epoch in range(first_epoch, EPOCHS):
         loader.set_epoch(epoch)
@@ -58,7 +71,7 @@ def train(folder, *, resume_from=None):
             steps.append([epoch, batch.row.tolist(), accelerator.sync_gradients])
             done += 1
             if accelerator.sync_gradients and not resume_from:
-                accelerator.save_state(folder / f"{epoch}-{done}")
+                accelerator.save_state(folder / f"{order} {epoch}-{done}")
         done = 0
     accelerator.wait_for_everyone()
     return {"steps": steps, "weight": accelerator.unwrap_model(model).weight.item()}
@@ -67,7 +80,7 @@ def train(folder, *, resume_from=None):
 def evaluate():
     accelerator = new_accelerator()
     tensors, objects = [], []
-    for batch in accelerator.prepare(new_loader(EVALUATED_ROWS)):
+    for batch in accelerator.prepare(new_loader(EVALUATED_ROWS, batch_size=BATCH_SIZE)):
         tensors.append(accelerator.gather_for_metrics({"row": batch.row}))
         objects += accelerator.gather_for_metrics(tt.uncollate(batch), use_gather_object=True)
     return {"rows": tt.cat(tensors)["row"].tolist(), "names": tt.collate(objects).name}
@@ -78,14 +91,24 @@ def prepared_batch_loader():
     return torch.cat(list(new_accelerator().prepare(loader))).tolist()
 
 
+def shared_twice():
+    loader = new_loader(ROWS, batch_sampler=tt.data.BatchSampler(ROWS, BATCH_SIZE))
+    try:
+        return len(list(new_accelerator().prepare(loader)))
+    except ValueError as error:
+        return str(error)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     runs = {
-        "whole": train(folder),
+        "shared twice": shared_twice(),
         "evaluation": evaluate(),
         "BatchLoader": prepared_batch_loader(),
     }
-    for epoch, done in CHECKPOINTS:
-        runs[f"{epoch}-{done}"] = train(folder, resume_from=(epoch, done))
+    for order in ORDERS:
+        runs[order] = train(folder, order)
+        for epoch, done in CHECKPOINTS:
+            runs[f"{order} {epoch}-{done}"] = train(folder, order, resume_from=(epoch, done))
     (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(runs))
     torch.distributed.destroy_process_group()

@@ -15,6 +15,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 import treetorch as tt
 
 ROWS, BATCH_SIZE, EPOCHS = 22, 4, 3  # three steps an epoch on each of two ranks
+LENGTHS, WEIGHTS = [2 + row % 3 * 2 for row in range(ROWS)], [row % 2 for row in range(ROWS)]
 
 
 @dataclasses.dataclass
@@ -22,6 +23,7 @@ class Batch:
     x: torch.Tensor
     row: torch.Tensor
     name: list
+    ids: tt.Ragged
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,11 +31,13 @@ class FrozenBatch(tt.TensorContainerMixin):
     x: torch.Tensor
     row: torch.Tensor
     name: list
+    ids: tt.Ragged
 
 
 def data(cls=Batch):
     rows = torch.arange(ROWS)
-    return cls(rows[:, None] / ROWS, rows, [str(row) for row in range(ROWS)])
+    ids = tt.Ragged.from_rows([[row] * length for row, length in enumerate(LENGTHS)])
+    return cls(rows[:, None] / ROWS, rows, [str(row) for row in range(ROWS)], ids)
 
 
 def batch_loader(cls=Batch):
@@ -46,12 +50,29 @@ def data_loader(cls=Batch):
 
 
 def stateful_loader(cls=Batch):
-    order = tt.BatchLoader(torch.arange(ROWS), BATCH_SIZE, shuffle=True)
+    order = tt.data.BatchSampler(ROWS, lengths=LENGTHS, max_tokens=18, shuffle=True)
     dataset = tt.data.TreeDataset(data(cls))
     return StatefulDataLoader(dataset, batch_sampler=order, collate_fn=tt.collate)
 
 
-LOADERS = {make.__name__: make for make in (batch_loader, data_loader, stateful_loader)}
+def grouped_loader(cls=Batch):
+    return tt.BatchLoader(data(cls), pad=0, group_by="ids", max_tokens=18, shuffle=True)
+
+
+def weighted_loader(cls=Batch):
+    return tt.BatchLoader(data(cls), BATCH_SIZE, weights=WEIGHTS)
+
+
+def sampled_loader(cls=Batch):
+    order = tt.data.BatchSampler(ROWS, BATCH_SIZE, lengths=LENGTHS, shuffle=True)
+    return DataLoader(tt.data.TreeDataset(data(cls)), batch_sampler=order, collate_fn=tt.collate)
+
+
+SHARED_BY_A_SAMPLER = (stateful_loader, sampled_loader)
+LOADERS = {
+    make.__name__: make
+    for make in (batch_loader, data_loader, grouped_loader, weighted_loader, *SHARED_BY_A_SAMPLER)
+}
 # With the steps before each: in an epoch, on its last batch, and after it.
 CHECKPOINTS = {"step2": 2, "epoch0": 3, "step4": 4, "step6": 6, "epoch1": 6}
 
@@ -70,6 +91,7 @@ class Model(lightning.LightningModule):
     def training_step(self, batch, _):
         assert isinstance(batch, Batch | FrozenBatch)
         assert batch.name == [str(row) for row in batch.row.tolist()]
+        assert [ids[0] for ids in batch.ids] == batch.row.tolist()
         self.steps.append([self.current_epoch, batch.row.tolist()])
         return (self.linear(batch.x) - batch.x.sin()).square().mean()
 
@@ -129,7 +151,7 @@ def run_all(folder):
     assert not torch.distributed.is_initialized()
     runs = {"built before the group": fit(None, loader=early), "evaluation": evaluate()}
     for name, make in LOADERS.items():
-        train = functools.partial(fit, use_distributed_sampler=make is not stateful_loader)
+        train = functools.partial(fit, use_distributed_sampler=make not in SHARED_BY_A_SAMPLER)
         runs[name] = train(make, save_in=folder / name)
         runs[f"{name} rebuilt"] = train(make, reload_dataloaders_every_n_epochs=1)
         runs[f"{name} frozen"] = train(functools.partial(make, FrozenBatch))

@@ -52,6 +52,24 @@ def gathers_with_padding(rank, size):
     tree_error(lambda: all_gather(own), "pad=", path=("x",))
 
 
+def gathers_ragged_rows(rank, size):
+    def tree_of(rows):
+        ids = tt.Ragged.from_rows([[n] * n for n in range(3)])[rows]
+        return {"ids": ids, "array": tt.to_numpy(ids), "labels": [torch.ones(n) for n in rows]}
+
+    rows = [[2, 1], [], [0, 2]]
+    expected = tree_of([row for own in rows[:size] for row in own])
+    with mock.patch.object(dist, "all_gather", wraps=dist.all_gather) as collective:
+        found = all_gather(tree_of(rows[rank]), ragged=["labels"])
+    tt.tree.assert_close(found, {**expected, "labels": tt.Column(expected["labels"])})
+    assert collective.call_count == 1
+    own = tree_of(rows[rank])["ids"]
+    assert_equal(all_gather(own, pad=tt.Pad(-1)), expected["ids"].padded(-1))
+    assert_equal(all_gather(own.to_nested()).offsets(), expected["ids"].offsets)
+    tree_error(lambda: all_reduce(tt.Ragged(torch.ones(2), [0, rank, 2])), "offsets")
+    tree_error(lambda: all_gather([own if rank else own.padded()]), path=(0,))
+
+
 def reduces(rank, size):
     def values(n):
         return {"a": torch.tensor([n, -n]).half(), "b": n * 100, "c": np.full(1, n, np.uint8)}
@@ -159,6 +177,7 @@ def the_loader_finds_its_rank(rank, size):
 CHECKS = (
     gathers_uneven_rows,
     gathers_with_padding,
+    gathers_ragged_rows,
     reduces,
     every_rank_raises,
     every_rank_raises_for_one_ranks_bad_option,

@@ -40,6 +40,21 @@ def loader_in_its_second_epoch():
     return loader
 
 
+def ragged():
+    return tt.Ragged(B, [0, 1, 4, 4, 6])
+
+
+def shards():
+    return tt.data.Shards([{"ids": ragged(), "x": A[:4], "name": list("abcd")}] * 2)
+
+
+def orders_under_way():
+    grouped = tt.BatchLoader(shards(), pad={"ids": -1}, group_by="ids", max_tokens=4, shuffle=True)
+    weighted = tt.data.BatchSampler(6, 2, weights=B)
+    next(iter(grouped)), next(iter(weighted))
+    return [grouped, weighted]
+
+
 def error_of(call):
     try:
         call()
@@ -61,6 +76,10 @@ def everything():
         "dataset": tt.data.TreeDataset(rows()),
         "dataset of a TensorDict": tt.data.TreeDataset(named_rows()),
         "loader": loader_in_its_second_epoch(),
+        "ragged": ragged(),
+        "ragged structure": tt.tree.structure(ragged()),
+        "shards": shards(),
+        "orders": orders_under_way(),
         "collate_fn": functools.partial(tt.collate, pad=0),
         "pad": tt.Pad(-1, dim=(0,), side="left", multiple_of=2),
         "warning": tt.AmbiguityWarning("text", ("a", 0)),

@@ -16,6 +16,7 @@ import treetorch as tt
 from treetorch.distributed import all_gather, all_reduce
 
 X, Y = torch.tensor([1, 2]), torch.tensor([3])
+RAGGED = tt.Ragged.from_rows([X, Y])
 MASKED = np.ma.array([1, 2], mask=[True, False])
 PACKED = pack_sequence([X, Y])
 LAZY = lazy_stack([TensorDict({"x": X}, [2])] * 2)
@@ -76,6 +77,20 @@ def sum_of(values):
 
 # fmt: off
 CASES = [
+    # Rows of different length
+    case("tt.Ragged.from_rows takes", second_row, {"ids": [[1, 2], [3]]},
+         {"ids": tt.Ragged.from_rows([[1, 2], [3]])}, {"ids": [3]}),
+    case("one array a row in tt.Column", second_row, [X, [X, Y]], [X, tt.Column([X, Y])], [2, [3]]),
+    case("Call padded()", lambda x: tt.cat([x, x], dim=1), RAGGED, RAGGED.padded(),
+         [[1, 2, 1, 2], [3, 0, 3, 0]]),
+    case("isinstance(x, tt.Ragged)", lambda x: tt.tree.map(lambda a: a[1], x), [RAGGED],
+         lambda: tt.tree.map(lambda a: a[1], [RAGGED], is_leaf=lambda x: isinstance(x, tt.Ragged)),
+         [[3]]),
+    case("A tt.Column can hold", lambda x: write(x, Y), RAGGED, tt.Column([X, X]), [[3], [1, 2]]),
+    case("make it a tt.Ragged", lambda x: second_row(tt.data.Shards(x)), [X[None], Y[None]],
+         [RAGGED[:1], RAGGED[1:]], [3]),
+    case("Make a gap []", lambda x: next(tt.iter_batches(tt.Column(x), 2, pad=0)), [[1], None],
+         [[1], []], [[1], [0]]),
     # Joining
     case("Pass pad=", tt.cat, [X[None], Y[None]],
          lambda: tt.cat([X[None], Y[None]], pad=0), [[1, 2], [3, 0]]),

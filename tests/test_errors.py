@@ -64,7 +64,6 @@ def test_the_message_in_full():
         (1, None),
         (1, (1,)),
         (1, "1"),
-        ("text", None),
         ("text", {"a": "text"}),
         (["a"] * 4, None),
         (["a"] * 4, [X] * 4),
@@ -121,7 +120,7 @@ def test_a_leaf_that_hides_tensors(name):
         ({"a": X, "b": X[:3]}, "3 rows against 4 at ['a']", ("b",)),
         ({"a": X, "b": torch.tensor(1)}, "0-d", ("b",)),
         ({"a": X, "shape": [224, 224]}, "tuple or a tt.static", ("shape",)),
-        ({"a": ["only", "text"]}, "no array", ()),
+        ({"a": [224, 224]}, "no array", ()),
         ({"a": X[:0]}, "no rows", ()),
     ],
 )

@@ -23,7 +23,7 @@ def by_rank(folder):
     return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in (0, 1)]
 
 
-def assert_each_row_once_an_epoch(ranks, run, rows):
+def assert_each_row_as_often_as_it_should(ranks, run, rows):
     orders = [
         [
             row
@@ -34,7 +34,11 @@ def assert_each_row_once_an_epoch(ranks, run, rows):
         ]
         for epoch in range(3)
     ]
-    assert [sorted(order) for order in orders] == [list(range(rows))] * 3
+    for order in orders:
+        if "weighted" in run:  # the even rows weigh nothing
+            assert len(order) == rows and all(row % 2 for row in order)
+        else:
+            assert sorted(order) == list(range(rows))
     assert len(set(map(tuple, orders))) == 3
 
 
@@ -53,7 +57,7 @@ def lightning(tmp_path_factory):
 
 @pytest.mark.parametrize("loader", lightning_runs.LOADERS)
 def test_lightning_trains_on_each_row_once_an_epoch(lightning, loader):
-    assert_each_row_once_an_epoch(lightning, loader, lightning_runs.ROWS)
+    assert_each_row_as_often_as_it_should(lightning, loader, lightning_runs.ROWS)
     for variant in ("rebuilt", "frozen"):
         assert_resumes(lightning, loader, f"{loader} {variant}", 0)
 
@@ -73,7 +77,7 @@ def test_lightning_validates_tests_and_predicts_each_row_once(lightning):
 @pytest.mark.parametrize("loader", lightning_runs.LOADERS)
 @pytest.mark.parametrize(("checkpoint", "steps"), lightning_runs.CHECKPOINTS.items())
 def test_lightning_resumes_exactly(lightning, loader, checkpoint, steps):
-    if loader == "data_loader" and steps % 3:
+    if loader in ("data_loader", "sampled_loader") and steps % 3:
         # The manual says so: torch's DataLoader has no state, whatever its collate_fn.
         [(_, rows), *_] = lightning[0][f"{loader} {checkpoint}"]["steps"]
         assert rows in [rows for _, rows in lightning[0][loader]["steps"][:steps]]
@@ -89,15 +93,21 @@ def accelerate(tmp_path_factory):
     return by_rank(folder)
 
 
-def test_accelerate_trains_on_each_row_once_and_steps_on_the_last_batch(accelerate):
-    assert_each_row_once_an_epoch(accelerate, "whole", accelerate_runs.ROWS)
+@pytest.mark.parametrize("order", accelerate_runs.ORDERS)
+def test_accelerate_trains_on_each_row_once_and_steps_on_the_last_batch(accelerate, order):
+    assert_each_row_as_often_as_it_should(accelerate, order, accelerate_runs.ROWS)
     for rank in accelerate:
-        assert [stepped for *_, stepped in rank["whole"]["steps"]] == [False, True, True] * 3
+        assert [stepped for *_, stepped in rank[order]["steps"]] == [False, True, True] * 3
 
 
+@pytest.mark.parametrize("order", accelerate_runs.ORDERS)
 @pytest.mark.parametrize(("epoch", "done"), accelerate_runs.CHECKPOINTS)
-def test_accelerate_resumes_exactly(accelerate, epoch, done):
-    assert_resumes(accelerate, "whole", f"{epoch}-{done}", 3 * epoch + done)
+def test_accelerate_resumes_exactly(accelerate, order, epoch, done):
+    assert_resumes(accelerate, order, f"{order} {epoch}-{done}", 3 * epoch + done)
+
+
+def test_a_sampler_does_not_let_accelerate_share_its_rows_again(accelerate):
+    assert all("Pass rank=0, world_size=1" in rank["shared twice"] for rank in accelerate)
 
 
 def test_gather_for_metrics_returns_each_row_once(accelerate):

@@ -15,6 +15,8 @@ from twins import outcome_of, ran, watching
 
 import treetorch as tt
 from treetorch._arrays import kernels
+from treetorch._arrays.segments import Segments
+from treetorch._arrays.sharded import Sharded
 
 pytestmark = needs_kernels
 
@@ -56,6 +58,35 @@ def test_padding_to_less_than_the_longest(width):
         assert kernels.measure(samples).padded(width, 0, True) is None
 
 
+@given(st.lists(integers, min_size=4, max_size=4), st.booleans())
+def test_offsets_that_were_overwritten(offsets, is_padded):
+    ragged = tt.Ragged(torch.arange(4), [0, 1, 2, 4])
+    ragged.offsets[:] = torch.tensor(offsets)
+    pair, padding = (ragged.values, ragged.offsets), (bytes(8), 1, -1, False)
+    taken = kernels.gather_segments(pair, [0, 1, 2], padding if is_padded else None)
+    assert (taken is not None) == (0 <= offsets[0] <= offsets[1] <= offsets[2] <= offsets[3] <= 4)
+
+
+@given(integers, integers, st.integers(0, 9))
+def test_any_padding_of_segments(multiple, width, fill_bytes):
+    pair = (torch.arange(3) + 1, torch.tensor([0, 1, 3]))
+    padding = (bytes(fill_bytes), multiple, width, True)
+    if not 2**20 < max(multiple, width) < 2**40:  # that much memory would be granted
+        batch = kernels.gather_segments(pair, [1, 0], padding)
+        assert batch is None or batch[:, -2:].tolist() == [[2, 3], [0, 1]]
+
+
+@given(st.lists(integers, max_size=4), integers)
+def test_any_bounds_of_shards(bounds, row):
+    pair = Segments(torch.ones(2), torch.arange(3))
+    arrays, ragged = (Sharded(x, [x] * 2, np.array([0, 2, 4])) for x in (pair.values, pair))
+    arrays.bounds = ragged.bounds = np.array(bounds, np.int64)
+    [rows, _], declined = kernels.gather([arrays, ragged], [row])
+    assert 1 in declined and (0 in declined or rows.tolist() == [1])
+    taken = kernels.gather_segments(ragged, [row], None)
+    assert taken is None or taken[0].tolist() == [1]
+
+
 def test_sizes_whose_product_overflows():
     endless = np.broadcast_to(np.zeros(1, np.int8), (2**62,))
     huge = torch.zeros(1).expand(2**62)
@@ -69,6 +100,9 @@ def test_sizes_whose_product_overflows():
     with pytest.raises(tt.TreeError):
         tt.collate([torch.zeros(1), huge], pad=0)
     assert not kernels.write([[huge, 1.0]], 0)
+    pair = (endless, np.array([0, 2**62]))
+    for padding in (None, (bytes(1), 1, -1, False)):
+        assert kernels.gather_segments(pair, [0] * 4, padding) is None
 
 
 @pytest.mark.parametrize("offset", [0, 2])
@@ -82,6 +116,17 @@ def test_a_tensor_whose_storage_was_freed(offset):
         not kernels.write([[tensor, 1.0]], 0),
     ]
     assert all(declines)
+
+
+@pytest.mark.parametrize("size", [0, 4, 4000])
+def test_a_shard_whose_storage_changes_after_it_was_located(size):
+    part = torch.ones(8)
+    sharded = Sharded(part[:0], [part], np.array([0, 8]))
+    assert not kernels.gather([sharded], [7])[1]
+    part.untyped_storage().resize_(size)
+    assert kernels.gather([sharded], [7])[1]
+    for _ in range(2):
+        assert bool(kernels.gather([sharded], [7])[1]) == (size < 32)
 
 
 def test_no_method_of_a_number_is_called():
@@ -142,6 +187,9 @@ def every_verb(pieces):
         lambda: tt.index(pieces, [40, 3]),
         lambda: next(tt.iter_batches(pieces, 9, shuffle=True)),
         lambda: tt.assign_(pieces, [40, 3], [piece[:2] for piece in pieces]),
+        lambda: tt.index(tt.data.Shards(pieces), [140, 3]),
+        lambda: tt.Ragged(pieces[0], [0, 9, 64])[[1, 0]],
+        lambda: tt.Ragged(pieces[0], [0, 9, 64]).padded(1),
     ]
 
 

@@ -155,6 +155,53 @@ def test_padding_lists(data, entry, widths, options):
     assert always_ran("pad", lambda: tt.collate(samples, **options))
 
 
+@st.composite
+def shards(draw, is_ragged):
+    sort, row, parts = draw(sorts), draw(rows_of), []
+    for count in draw(st.lists(st.integers(0, 6), min_size=1, max_size=5).filter(any)):
+        if is_ragged:
+            offsets = np.cumsum(
+                [0, *draw(st.lists(st.integers(0, 4), min_size=count, max_size=count))]
+            )
+            parts.append(tt.Ragged(draw(arrays(sort, (offsets[-1], *row))), offsets))
+        else:
+            parts.append(draw(arrays(sort, (count, *row))))
+    return parts
+
+
+@thorough
+@given(st.data(), st.booleans(), st.integers(1, 20))
+def test_rows_of_shards(data, is_ragged, batch_size):
+    pooled = tt.data.Shards(data.draw(shards(is_ragged)))
+    kernel, idx = "segments" if is_ragged else "gather", data.draw(positions(len(pooled)))
+    assert always_ran(kernel, lambda: tt.index(pooled, idx))
+    assert always_ran(kernel, lambda: list(tt.iter_batches(pooled, batch_size)))
+    assert always_ran(kernel, lambda: list(tt.BatchLoader(pooled, batch_size, shuffle=True)))
+
+
+def test_a_thousand_shards():
+    pooled = tt.data.Shards(torch.arange(3000).split(3))
+    assert always_ran("gather", lambda: list(tt.BatchLoader(pooled, 999, shuffle=True)))
+
+
+pads = st.builds(tt.Pad, st.sampled_from([0, 1]), side=st.sampled_from(["left", "right"]))
+pads |= st.sampled_from([1, tt.Pad(1, multiple_of=3), tt.Pad(1, side="left", length=5)])
+
+
+@thorough
+@given(st.data(), shards(is_ragged=True), st.none() | pads, st.booleans())
+def test_ragged_rows(data, parts, pad, is_pooled):
+    rows = tt.data.Shards(parts) if is_pooled else max(parts, key=len)
+    idx = data.draw(positions(len(rows)))
+    assert always_ran("segments", lambda: list(tt.iter_batches(rows, 7, indices=idx, pad=pad)))
+
+
+@pytest.mark.parametrize("make", [torch.arange, np.arange])
+def test_long_ragged_rows(make):
+    ragged = tt.Ragged(make(3000), [0, 1000, 1000, 3000])
+    assert always_ran("segments", lambda: ragged[[2, 1, 0]])
+
+
 def assigned(leaves, idx, values):
     """Each call starts from the same targets, and puts them back."""
     before = [x.copy() if isinstance(x, np.ndarray) else x.detach().clone() for x in leaves]
@@ -282,6 +329,10 @@ def test_what_is_not_plain_is_declined(name):
         for verb in (tt.cat, tt.stack, tt.collate):
             assert not any(ran("join", lambda: verb(pieces)))  # noqa: B023
         assert not any(ran("pad", lambda: tt.collate([*pieces, plain[:2]], pad=0)))  # noqa: B023
+    assert not any(ran("gather", lambda: tt.index(tt.data.Shards([plain, odd()]), [7, 0])))
+    for pad in (None, 0):
+        rows = lambda: tt.data.Shards(tt.Ragged(x, [0, 1, 4]) for x in (plain, odd()))  # noqa: E731
+        assert not any(ran("segments", lambda: list(tt.iter_batches(rows(), 4, pad=pad))))  # noqa: B023
     if name not in ("meta", "lazy zeros"):  # torch itself cannot write these
         assert ran("write", lambda: tt.assign_(odd(), slice(4), plain)) == [False]
         assert ran("write", lambda: tt.assign_(plain * 0, slice(4), odd())) == [False]
@@ -347,10 +398,11 @@ INTERCEPTIONS = {
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("name", INTERCEPTIONS)
 def test_no_kernel_runs_where_torch_must_see_the_calls(name):
-    x = grid()
+    x, ragged = grid(), tt.Ragged(grid(), [0, 1, 4])
 
     def every_kernel():
         tt.index(x, 1), tt.cat([x, x]), tt.collate([x, x[:1]], pad=0), tt.assign_(x, 0, x[1])
+        ragged[[1]]
 
     with watching() as outcomes:
         INTERCEPTIONS[name](every_kernel)

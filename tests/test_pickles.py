@@ -20,7 +20,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "now"])
+@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
@@ -81,6 +81,18 @@ def test_pads_and_warnings(loaded):
         pytest.skip("they came with version 4")
     assert tt.collate([[5]], pad=loaded["pad"]).tolist() == [[-1, 5]]
     assert (str(loaded["warning"]), loaded["warning"].path) == ("text", ("a", 0))
+
+
+def test_ragged_rows_shards_and_orders(loaded):
+    if "ragged" not in loaded:
+        pytest.skip("they came with version 5")
+    tt.tree.assert_close(loaded["ragged"], stored.ragged())
+    tt.tree.assert_close(tt.tree.unflatten(loaded["ragged structure"], [B]), stored.ragged())
+    tt.tree.assert_close(tt.index(loaded["shards"], [5, 3]), tt.index(stored.shards(), [5, 3]))
+    again = pickle.loads(pickle.dumps(loaded["orders"]))
+    for order, expected in zip(again, stored.orders_under_way(), strict=True):
+        assert order.state_dict() == expected.state_dict()
+        tt.tree.assert_close(list(order), list(expected))
 
 
 def test_an_old_name_loads_before_the_package_is_imported():

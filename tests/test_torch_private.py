@@ -11,6 +11,7 @@ from helpers import ROOT, run_python
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
 
+from treetorch._collate.rules import added_to_torch_map
 from treetorch._tree import torch_private
 
 
@@ -42,6 +43,15 @@ def test_the_dispatch_keys_are_found():
     assert keys_of(torch.arange(2)) == found.plain
     with torch.inference_mode():
         assert keys_of(torch.arange(2)) == found.plain_inference != found.plain
+
+
+def test_the_words_of_a_storage_are_found():
+    tensor = torch.ones(3)
+    words = torch_private.storage_words(tensor)
+    for change in (torch.Tensor.neg_, lambda x: x.resize_(99), torch.Tensor.share_memory_):
+        change(tensor)
+        found = [ctypes.c_uint64.from_address(word).value for word in words]
+        assert found == [tensor.data_ptr(), tensor.nbytes]
 
 
 def test_empty_strided_cpu():
@@ -80,6 +90,12 @@ def test_nothing_intercepts_by_default():
     assert torch_private.forward_ad_level() == -1
     with torch.autograd.forward_ad.dual_level():
         assert torch_private.forward_ad_level() == 0
+
+
+def test_the_functions_of_default_collate(monkeypatch):
+    monkeypatch.setitem(torch_private.COLLATE_FUNCTIONS, range, lambda x, collate_fn_map: len(x))
+    assert torch.utils.data.default_collate([range(1)] * 3) == 3
+    assert added_to_torch_map() == [range]
 
 
 def test_keys():

@@ -24,6 +24,11 @@ class Watched:
     def gather(self, *args):
         return self._attempt("gather", *args)
 
+    def gather_segments(self, *args):
+        result = self.compiled.gather_segments(*args)
+        self.outcomes["segments"].append(result is not None)
+        return result
+
     def join(self, *args):
         return self._attempt("join", *args)
 
@@ -46,7 +51,7 @@ class Watched:
         return mock.Mock(padded=padded, **known)
 
 
-KERNELS = ("gather", "join", "pad", "write")
+KERNELS = ("gather", "segments", "join", "pad", "write")
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from . import _pickles, compat, data, distributed, func, tree, types, utils
 from ._arrays.pad_spec import Pad
 from ._batches.batches import iter_batches
 from ._batches.loader import BatchLoader
+from ._batches.rebatch import rebatch
 from ._collate.collate import collate
 from ._collate.uncollate import uncollate
 from ._describe import describe
@@ -11,9 +12,10 @@ from ._mixin import TensorContainerMixin
 from ._move.convert import detach, from_numpy, pin_memory, to_numpy
 from ._move.move import to, to_
 from ._rows.assign import assign_
-from ._rows.index import index, split
+from ._rows.index import index, num_rows, split
 from ._rows.join import cat, stack
-from ._rows.rows import num_rows
+from ._rows.ragged import Ragged
+from ._tables.verbs import from_table, to_table
 from ._tree.ambiguity import AmbiguityWarning
 from ._tree.builds import COMPILED
 from ._tree.column import Column
@@ -32,6 +34,7 @@ __all__ = [
     "BatchLoader",
     "Column",
     "Pad",
+    "Ragged",
     "TensorContainerMixin",
     "TreeError",
     "assign_",
@@ -43,11 +46,13 @@ __all__ = [
     "detach",
     "distributed",
     "from_numpy",
+    "from_table",
     "func",
     "index",
     "iter_batches",
     "num_rows",
     "pin_memory",
+    "rebatch",
     "register",
     "register_leaf",
     "split",
@@ -56,6 +61,7 @@ __all__ = [
     "to",
     "to_",
     "to_numpy",
+    "to_table",
     "tree",
     "types",
     "uncollate",

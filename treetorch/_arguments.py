@@ -32,14 +32,18 @@ def choice(name: str, value: object, options: tuple[object, ...]) -> None:
 def inputs(trees: Iterable[T]) -> list[T]:
     """The trees to join, as a list that is not empty."""
     if type(trees) is not list:
-        holds_trees = is_object_array(trees) and trees.ndim == 1
-        is_one_tree = isinstance(trees, (Mapping, str, *ARRAY_TYPES)) and not holds_trees
-        if is_one_tree or not isinstance(trees, Iterable):
-            raise BadArgument(TypeError, f"expected a list of trees, got {brief(trees)}.")
+        check_trees(trees)
         trees = list(trees)
     if not trees:
         raise BadArgument(ValueError, "the list of inputs is empty. Pass at least one.")
     return trees
+
+
+def check_trees(trees: object) -> None:
+    holds_trees = is_object_array(trees) and trees.ndim == 1
+    is_one_tree = isinstance(trees, (Mapping, str, *ARRAY_TYPES)) and not holds_trees
+    if is_one_tree or not isinstance(trees, Iterable):
+        raise BadArgument(TypeError, f"expected a list of trees, got {brief(trees)}.")
 
 
 def check_generator(generator: object) -> None:

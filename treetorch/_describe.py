@@ -5,6 +5,7 @@ import math
 from torch import Tensor
 
 from ._rows.kinds import Classifier
+from ._rows.ragged import Ragged
 from ._tree.builds import flatten
 from ._tree.classes import ARRAY_TYPES, Array
 from ._tree.errors import brief, verb
@@ -54,6 +55,8 @@ def dtype_and_shape(array: Array) -> str:
 
 
 def _describe_leaf(leaf: object, classifier: Classifier) -> str:
+    if isinstance(leaf, Ragged):
+        return f"Ragged of {len(leaf)}: {_describe_leaf(leaf.values, classifier)}"
     if isinstance(leaf, ARRAY_TYPES):
         place = leaf.device if isinstance(leaf, Tensor) else "numpy"
         return f"{dtype_and_shape(leaf)}  {place}  {_readable(_nbytes(leaf))}"

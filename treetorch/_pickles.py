@@ -5,7 +5,9 @@ import sys
 import types
 from typing import Any
 
+from ._batches.orders import RowOrder
 from ._batches.progress import Cursor, Progress
+from ._rows.index import num_rows
 from ._rows.kinds import ARRAY, COLUMN, CONSTANT
 from ._rows.rows import Rows
 
@@ -47,6 +49,7 @@ _READER_KINDS = {
 def keep_old_names() -> None:
     for old, new in _MOVED.items():
         sys.modules[f"{__package__}.{old}"] = importlib.import_module(f"{__package__}.{new}")
+    vars(sys.modules[f"{__package__}._rows.rows"])["num_rows"] = num_rows
     retired = types.ModuleType(f"{__package__}._retired")
     retired.__file__ = __file__
     for name in _READER_KINDS:
@@ -60,7 +63,15 @@ def upgrade_loader(state: dict[str, Any]) -> dict[str, Any]:
     """The attributes of a `BatchLoader`, from those of any version."""
     if "_source" in state:
         state = _with_rows(state)
-    return _with_progress(state) if "_cursor" in state else state
+    if "_cursor" in state:
+        state = _with_progress(state)
+    return state if "_order" in state else _with_order(state)
+
+
+def _with_order(state: dict[str, Any]) -> dict[str, Any]:
+    """Up to version 4, there was one kind of order, and no padding."""
+    order = RowOrder(*map(state.pop, ("_count", "_batch_size", "_shuffle", "_drop_last")))
+    return {**state, "_order": order, "_pad": None}
 
 
 def _with_progress(state: dict[str, Any]) -> dict[str, Any]:

@@ -14,6 +14,9 @@ from .._tree.errors import Fault
 
 K = TypeVar("K")
 
+# Positions of rows, from 0 up. A range is of consecutive ones.
+Order = torch.Tensor | range
+
 # Times, and records that may hold them. NumPy joins them in the finest unit, where one may wrap.
 WRAPPING_KINDS = "MmV"
 
@@ -51,7 +54,7 @@ def take(array: Array, key: Any) -> object:
     return array[key]
 
 
-def gather(array: Array, positions: torch.Tensor, dim: int = 0) -> object:
+def gather(array: Array, positions: torch.Tensor, dim: int = 0) -> Any:
     """A copy of the rows at `positions`, which are not negative. The kernel's plain form."""
     if isinstance(array, np.ndarray):
         if array.flags.c_contiguous and array.flags.aligned:  # or `take` would copy all of it
@@ -62,6 +65,14 @@ def gather(array: Array, positions: torch.Tensor, dim: int = 0) -> object:
     if selects_fast(array) or array.layout is not torch.strided:
         return array.index_select(dim, positions)
     return take(array, along(dim, positions))
+
+
+def as_positions(order: Order) -> torch.Tensor:
+    if isinstance(order, range):
+        return torch.arange(
+            order.start, order.start + len(order) * order.step, order.step, device="cpu"
+        )
+    return order
 
 
 def as_tensor(array: Array) -> torch.Tensor:

@@ -14,7 +14,14 @@ from .copying import own_entries
 from .pad import Fill, pad_alike
 
 
-def join_arrays(values: Any, dim: int, fill: Fill | None, *, stacks: bool) -> Array:
+def join_arrays(
+    values: Any,
+    dim: int,
+    fill: Fill | None,
+    *,
+    stacks: bool,
+    hint: str = "Pass pad=... to pad them.",
+) -> Array:
     is_torch = isinstance(values[0], Tensor)
     if fill is not None or not is_torch:  # torch checks the kinds by itself, and faster
         _check_kinds(values)
@@ -28,9 +35,16 @@ def join_arrays(values: Any, dim: int, fill: Fill | None, *, stacks: bool) -> Ar
         joined = np.stack(values, dim) if stacks else np.concatenate(values, dim)
     except ARRAY_ERRORS:
         _check_kinds(values)
-        check_shapes(values, None if stacks else dim, "Pass pad=... to pad them.")
+        check_shapes(values, None if stacks else dim, hint)
         raise
     return own_entries(joined)
+
+
+def end_to_end(arrays: Sequence[Array], hint: str, fill: Fill | None = None) -> Any:
+    """Joined along dimension 0. Unlike torch, it does not pass over an empty vector."""
+    if len({array.ndim for array in arrays}) > 1:
+        check_shapes(arrays, 0, hint)
+    return join_arrays(arrays, 0, fill, stacks=False, hint=hint)
 
 
 def _check_common_unit(arrays: Sequence[NumPyArray]) -> None:

@@ -1,6 +1,6 @@
 """Fill values, and padding arrays to a common shape."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ from torch import Tensor
 from .._tree.classes import Array
 from .._tree.column import CopiedColumn, PaddedColumn
 from .._tree.errors import Fault, differs
-from .._tree.paths import Path
-from .._tree.structure import Structure, count_leaves, leaf_paths, node_paths
+from .._tree.names import by_name
+from .._tree.structure import Structure, count_leaves
 from .basics import common_dtype, fits, torch_dtype
 from .pad_spec import Pad, fill_number, padded_shape
 
@@ -33,38 +33,20 @@ class Fill(NamedTuple):
 
 
 def fills_for(pad: PadOption, structure: Structure) -> list[Fill | None]:
-    """The fill of each leaf. Of several names that lead to a leaf, the innermost wins."""
+    """The fill of each leaf."""
     if pad is None:
         return [None] * count_leaves(structure)
     if not isinstance(pad, Mapping):
-        return [_fill(pad, is_named=False)] * count_leaves(structure)
-    unused = dict(pad)
-    by_path: dict[tuple[Hashable, ...], Fill | None] = {}
-    for path, _, _ in node_paths(structure):
-        names = [name for name in _names_of(path) if name in pad]
-        for name in names:
-            unused.pop(name, None)
-        if not names:
-            by_path[path] = by_path.get(path[:-1])
-        elif pad[names[0]] is None:
-            by_path[path] = None
-        else:
-            by_path[path] = _fill(pad[names[0]], is_named=True)
-    paths = leaf_paths(structure)
-    if unused:
-        raise Fault(
-            f"pad names {next(iter(unused))!r}, which matches nothing",
-            f"the leaves are {[path.dotted() for path in paths[:20]]}.",
-        )
-    return [by_path[path] for path in paths]
+        return [fill_of(pad, is_named=False)] * count_leaves(structure)
+    return by_name("pad", named_fills(pad), structure)
 
 
-def _names_of(path: Path) -> list[Hashable]:
-    is_field = bool(path) and isinstance(path[-1], str)
-    return [*path.spellings(), *(path[-1:] if is_field else ())]
+def named_fills(pad: PadOption) -> dict[Any, Fill | None]:
+    named = pad if isinstance(pad, Mapping) else {(): pad}
+    return {name: None if x is None else fill_of(x, is_named=True) for name, x in named.items()}
 
 
-def _fill(given: object, *, is_named: bool) -> Fill:
+def fill_of(given: object, *, is_named: bool) -> Fill:
     if isinstance(given, Pad):
         return Fill(given.value, True, given)
     return Fill(

@@ -1,18 +1,30 @@
 """`iter_batches`."""
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from .._arguments import check_generator, integer, usable_device
-from .._rows.rows import Rows, as_rows
-from .._tree.errors import BadArgument, Fault, named_lazily, verb
+from .._arrays.basics import Order
+from .._arrays.pad import PadOption
+from .._rows.kinds import ARRAY, Kind
+from .._rows.parts import normalise, positions_in
+from .._rows.rows import Rows
+from .._rows.shards import Shards, rows_of_data
+from .._tree.classes import Array
+from .._tree.errors import BadArgument, Fault, brief, named_lazily, verb
 from .._tree.structure import each_leaf
+from .padding import padders_for
+from .plan import even_plan
+from .shuffling import permutation
 from .source import BatchSource
 
 T = TypeVar("T")
+
+_LAYOUTS_WITH_ROWS = (torch.strided, torch.sparse_coo)
 
 
 class Batches(itertools.chain[T], Generic[T]):
@@ -26,7 +38,7 @@ class Batches(itertools.chain[T], Generic[T]):
 
 @verb
 def iter_batches(
-    data: T,
+    data: T | Shards[T],
     /,
     batch_size: int,
     *,
@@ -37,6 +49,8 @@ def iter_batches(
     copy: bool = True,
     device: torch.device | str | int | None = None,
     read_ahead: bool = True,
+    pad: PadOption = None,
+    indices: Array | Sequence[int] | None = None,
 ) -> Batches[T]:
     """One epoch over the rows of `data`, as an iterator with `len()`.
 
@@ -44,7 +58,7 @@ def iter_batches(
     memory of its own.
 
     Args:
-        data: A tree whose arrays and columns have the same number of rows.
+        data: A tree whose arrays and columns have the same number of rows, or `Shards`.
         batch_size: Rows in a batch.
         shuffle: Take the rows in the order of `torch.randperm(n, generator=generator)`.
         generator: The source of that order. A CPU generator works with data on any device.
@@ -54,6 +68,9 @@ def iter_batches(
         device: Deliver the tensors there. On CUDA they are copied ahead on a side stream.
         read_ahead: For a `device` other than the CPU, read and transfer about 1 MiB of rows at
             once. Pass False if you write to the data during the epoch.
+        pad: A fill value or a `Pad`, or a mapping from field name or path to one. Each batch has a
+            dense tensor for the `Ragged`s and the columns of sequences that it covers.
+        indices: The positions of the rows to take, in their order, or a mask.
 
     Examples:
         >>> data = {"x": torch.arange(5), "name": list("abcde")}
@@ -66,34 +83,48 @@ def iter_batches(
     check_generator(generator)
     if generator is not None and not shuffle:
         raise BadArgument(ValueError, "a generator has no effect without shuffle=True.")
-    if shuffle and not copy:
-        raise BadArgument(ValueError, "shuffled rows cannot be views. Leave copy=True.")
+    if shuffle and indices is not None:
+        raise BadArgument(ValueError, "indices give the order, so shuffle them instead.")
+    if not copy and (shuffle or indices is not None or isinstance(data, Shards)):
+        raise BadArgument(
+            ValueError, "shuffled rows, indices and Shards cannot be views. Leave copy=True."
+        )
     rows = nonempty_rows(data, integer("dim", dim))
-    source = BatchSource(rows, batch_size, usable_device(device), copy=copy, ahead=read_ahead)
-    order = permutation(rows.count, generator) if shuffle else range(rows.count)
+    padders = padders_for(rows, pad)
+    source = BatchSource(rows, usable_device(device), padders, copy=copy, ahead=read_ahead)
+    order = permutation(rows.count, generator) if shuffle else _chosen(indices, rows.count)
     if drop_last:
-        order = order[: rows.count - rows.count % batch_size]
-    batches: Any = Batches(named_lazily("iter_batches", source.batches(order)))
-    batches.total = -(-len(order) // batch_size)
+        order = order[: len(order) - len(order) % batch_size]
+    plan = even_plan(order, batch_size)
+    batches: Any = Batches(named_lazily("iter_batches", source.batches(plan)))
+    batches.total = len(plan.starts)
     return batches  # type: ignore[no-any-return]
 
 
+def _chosen(indices: object, count: int) -> Order:
+    if indices is None:
+        return range(count)
+    vector = normalise(indices)
+    if not (isinstance(vector, Tensor) and vector.ndim == 1):
+        raise BadArgument(TypeError, f"indices must be a vector of rows, got {brief(indices)}.")
+    try:
+        positions: Any = positions_in([vector], count, "indices")
+    except IndexError as error:
+        raise Fault("bad indices", f"{error}.") from error
+    return positions.clone()  # type: ignore[no-any-return]
+
+
 def nonempty_rows(data: object, dim: int = 0) -> Rows:
-    rows = as_rows(data, dim)
+    rows = rows_of_data(data, dim)
     if not rows.count:
         raise Fault("no rows", "the arrays are empty, so there is nothing to batch.")
-    each_leaf(rows.structure, _refuse_compressed, rows.leaves)
+    each_leaf(rows.structure, _refuse_compressed, rows.leaves, rows.kinds)
     return rows
 
 
-def _refuse_compressed(leaf: object) -> None:
-    if isinstance(leaf, Tensor) and leaf.layout not in (torch.strided, torch.sparse_coo):
+def _refuse_compressed(leaf: object, kind: Kind) -> None:
+    if kind == ARRAY and isinstance(leaf, Tensor) and leaf.layout not in _LAYOUTS_WITH_ROWS:
         raise Fault(
             f"a tensor with the layout {leaf.layout}",
             "torch cannot take rows of it. Convert it with to_sparse() or to_dense().",
         )
-
-
-def permutation(count: int, generator: torch.Generator | None) -> Tensor:
-    device = "cpu" if generator is None else generator.device
-    return torch.randperm(count, generator=generator, device=device).cpu()

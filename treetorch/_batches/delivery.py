@@ -9,9 +9,10 @@ from torch import Tensor
 
 from .._arrays.basics import is_ordinary
 from .._move.move import to_leaving_input
+from .._rows.ragged import Ragged
 from .._tree.column import Column
 
-_MOVED_TYPES = (Tensor, Column, np.ndarray)
+_MOVED_TYPES = (Tensor, Ragged, Column, np.ndarray)
 
 
 class Chunk:

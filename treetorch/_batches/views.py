@@ -8,22 +8,22 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._rows.index import cut, even_sizes
+from .._rows.index import cut
+from .plan import Plan
 
 MAX_PIECES = 2048
 
 
-def cut_views(leaves: list[Any], total: int, length: int, size: int) -> Iterator[kernels.Attempt]:
-    """For each `size` of the first `length` rows, the views of the plain leaves.
+def cut_views(leaves: list[Any], total: int, plan: Plan) -> Iterator[kernels.Attempt]:
+    """For each batch of a plan that takes the rows in turn, the views of the plain leaves.
 
     They are declined while a tensor is not as it was, so each batch is as of its own call.
     """
     found, others = kernels.gather(leaves, slice(0), total)
     tensors = [x for x, view in zip(leaves, found, strict=True) if isinstance(view, Tensor)]
-    state, step = _state(tensors), max(MAX_PIECES // len(leaves), 1) * size
-    for start in range(0, length, step):
-        stop = min(start + step, length)
-        sizes = even_sizes(stop - start, size)
+    state, step = _state(tensors), max(MAX_PIECES // len(leaves), 1)
+    for start, sizes in zip(plan.starts[::step], plan.sizes(step), strict=True):
+        stop = start + sum(sizes)
         if _state(tensors) != state:
             yield from (kernels.declined(leaves) for _ in sizes)
             continue

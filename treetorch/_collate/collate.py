@@ -1,6 +1,6 @@
 """`collate`."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice
 from typing import Any, Literal
 
@@ -8,18 +8,22 @@ from torch.utils.data import get_worker_info
 
 from .._arguments import choice, inputs, integer
 from .._arrays.basics import as_tensor, is_numeric
-from .._arrays.pad import PadOption
+from .._arrays.pad import PadOption, fills_for
 from .._arrays.pad_samples import Padded, Padding
+from .._arrays.segments import Segments
 from .._arrays.shared_memory import share
-from .._rows.kinds import ARRAY, CONSTANT
+from .._rows.kinds import ARRAY, CONSTANT, RAGGED
+from .._rows.ragged import Ragged, ragged_of, segments_in
 from .._rows.rows import Rows
 from .._tree.builds import flatten_many, unflatten
 from .._tree.errors import BadArgument, Fault, verb
+from .._tree.names import is_among
 from .._tree.nodes.base import RESHAPE
-from .._tree.structure import Structure, count_leaves
+from .._tree.structure import Group, Structure, count_leaves, leaf_paths
 from .guesses import note_unrounded
 from .leaf import LeafCollator
-from .samples import LazySamples
+from .rules import Join, Rules, added_to_torch_map, is_flag
+from .samples import LazySamples, of_tensors
 
 
 @verb
@@ -30,7 +34,8 @@ def collate(
     pad: PadOption = None,
     pad_side: Literal["right", "left"] = "right",
     pad_to_multiple_of: int | None = None,
-    ragged: bool = False,
+    ragged: bool | Iterable[Hashable] = False,
+    using: Mapping[Any, Join] | None = None,
     return_lengths: bool = False,
 ) -> Any:
     """Make a batch of samples: a drop-in `collate_fn` that keeps their classes.
@@ -46,8 +51,11 @@ def collate(
         pad_side: The side on which the fill goes.
         pad_to_multiple_of: Round up the dimensions that differ, and the length of every
             sequence or vector that `pad` covers.
-        ragged: Gather arrays whose shapes differ and that `pad` does not cover, and other lists
-            without arrays, in a `Column`.
+        ragged: The names or paths of fields to gather in a `Column`, whole, whatever they hold.
+            True gathers arrays whose shapes differ in this batch and that `pad` does not cover,
+            and other lists without arrays.
+        using: Maps a name, a path or a class to a function from the list of the samples' values to
+            the batch's value. Classes that you add to torch's `default_collate_fn_map` count too.
         return_lengths: Return `(batch, lengths)`. `lengths` has the structure of the batch:
             `[B]` for a leaf that `pad` covers, `[B, ndim]` if a later dimension was padded, and
             None for other leaves.
@@ -58,25 +66,30 @@ def collate(
     """
     padding = _padding(pad, pad_side, pad_to_multiple_of)
     in_worker = get_worker_info() is not None
-    is_plain = padding is None and not (ragged or return_lengths)
-    if type(samples) is LazySamples and samples.is_untouched and is_plain:
+    has_rules = using is not None or not is_flag(ragged) or bool(added_to_torch_map())
+    is_plain = padding is None and not (has_rules or ragged or return_lengths)
+    if type(samples) is LazySamples and is_plain and samples.is_untouched:
         try:
             return _collate_gathered(samples.rows, in_worker)
         except Fault:  # the plain path meets the same fault, and knows its whole path
             pass
-    collator = LeafCollator(padding, ragged, in_worker)
-    groups, structure = flatten_many(inputs(samples), collator.is_leaf, RESHAPE)
-    leaves = collator.collate(structure, groups, pad)
+    collator = LeafCollator(padding, is_flag(ragged) and bool(ragged), in_worker)
+    if has_rules or (type(samples) is LazySamples and RAGGED in samples.rows.kinds):
+        leaves, structure = _collate_by_rules(samples, collator, Rules(ragged, using, pad), pad)
+    else:
+        groups, structure = flatten_many(inputs(samples), collator.is_leaf, RESHAPE)
+        leaves = collator.collate(structure, groups, pad)
     if is_plain and not in_worker:
         return unflatten(structure, leaves)
     if padding is not None and padding.multiple > 1:
         note_unrounded(structure, leaves, pad, padding)
+    count = len(leaves)
     lengths = [x.lengths() if type(x) is Padded else None for x in leaves] if return_lengths else []
     leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves] + lengths
     if in_worker:
-        leaves = share(leaves)
-    batch = unflatten(structure, leaves[: len(groups)])
-    return (batch, unflatten(structure, leaves[len(groups) :])) if return_lengths else batch
+        leaves = _shared(leaves)
+    batch = unflatten(structure, leaves[:count])
+    return (batch, unflatten(structure, leaves[count:])) if return_lengths else batch
 
 
 def _padding(pad: PadOption, side: str, multiple: int | None) -> Padding | None:
@@ -90,19 +103,45 @@ def _padding(pad: PadOption, side: str, multiple: int | None) -> Padding | None:
     return Padding(side, integer("pad_to_multiple_of", multiple, 1))
 
 
+def _collate_by_rules(
+    samples: Iterable[object], collator: LeafCollator, rules: Rules, pad: PadOption
+) -> tuple[list[Any], Structure]:
+    def is_leaf(values: Group) -> bool:
+        return rules.takes_whole(values) or collator.is_leaf(values)
+
+    groups, structure = flatten_many(inputs(samples), is_leaf, RESHAPE, is_among(rules.names))
+    fills = fills_for(pad, structure)
+    joins = rules.for_leaves(structure, groups, fills)
+    rejoins = samples.ragged_fields() if type(samples) is LazySamples else {}
+    paths = leaf_paths(structure)
+    ways = [a or b or rejoins.get(path) for a, b, path in zip(joins, fills, paths, strict=True)]
+    return collator.collate_as_told(structure, groups, ways), structure
+
+
+def _shared(leaves: list[Any]) -> list[object]:
+    """`share`, for the two tensors of a `Ragged` too."""
+    arrays = iter(
+        share([a for x in leaves for a in (segments_in(x) if type(x) is Ragged else [x])])
+    )
+    return [
+        ragged_of(Segments(next(arrays), next(arrays))) if type(x) is Ragged else next(arrays)
+        for x in leaves
+    ]
+
+
 def _collate_gathered(rows: Rows, in_worker: bool) -> object:
     """The arrays are stacked already. The other leaves are collated from their values."""
     collator = LeafCollator(None, ragged=False, shares=in_worker)
     leaves: list[object] = []
     structures: list[Structure] = []
     for leaf, kind in zip(rows.leaves, rows.kinds, strict=True):
-        if kind == ARRAY and is_numeric(leaf):
-            leaves.append(as_tensor(leaf))
+        if kind == RAGGED or (kind == ARRAY and is_numeric(leaf)):
+            leaves.append(as_tensor(leaf) if kind == ARRAY else of_tensors(leaf, segments_in(leaf)))
             structures.append(None)
             continue
         values = [leaf] * rows.count if kind == CONSTANT else list(leaf)
         groups, structure = flatten_many(values, collator.is_leaf, RESHAPE)
         leaves += collator.collate(structure, groups, None)
         structures.append(structure)
-    remaining = iter(share(leaves) if in_worker else leaves)
+    remaining = iter(_shared(leaves) if in_worker else leaves)
     return rows.build([unflatten(s, list(islice(remaining, count_leaves(s)))) for s in structures])

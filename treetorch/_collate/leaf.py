@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter, countOf
+from types import NoneType
 from typing import Any
 
 import torch
@@ -15,14 +16,17 @@ from .._arrays.numbers import is_number_list, is_number_type, join_number_lists,
 from .._arrays.pad import Fill, PadOption, fills_for, mark_padded
 from .._arrays.pad_samples import Padded, Padding
 from .._arrays.shared_memory import is_shareable, shared_if_large
+from .._rows.kinds import WHOLE_TYPES
+from .._rows.ragged import Ragged
 from .._tree.classes import ARRAY_TYPES, SCALAR_TYPES
 from .._tree.column import Column
 from .._tree.errors import ARRAY_ERRORS, Fault, brief, kind_differs
 from .._tree.hidden import HiddenArrays
 from .._tree.registry import is_node
 from .._tree.structure import Group, Structure
+from .rules import Join
 
-_WHOLE_VALUES = (list, set, frozenset)
+_WHOLE_VALUES = (list, set, frozenset, Ragged)
 
 _shape = attrgetter("shape")
 _layout = attrgetter("shape", "dtype", "is_cpu", "requires_grad")
@@ -40,13 +44,13 @@ class LeafCollator(HiddenArrays):
         """Whether a collection is one value of its sample, rather than a node to transpose."""
         first = values[0]
         if type(first) is dict or not isinstance(first, _WHOLE_VALUES):
-            return False
+            return first is None and countOf(map(type, values), NoneType) < len(values)
         if type(first) is list:
             if self._are_sequences(values):
                 return True
             # Whether a list is transposed must not depend on the luck of equal lengths.
             return self.ragged and (not self.finds(first) or _lengths_differ(values))
-        return isinstance(first, Column) or (
+        return isinstance(first, WHOLE_TYPES) or (
             isinstance(first, (set, frozenset)) and not self.finds(first)
         )
 
@@ -57,17 +61,32 @@ class LeafCollator(HiddenArrays):
 
     def collate(self, structure: Structure, groups: list[Group], pad: PadOption) -> list[Any]:
         """The leaves of the batch. Those that `pad` covers are `Padded`."""
-        allocate = shared_if_large if self.shares else None
-        if pad is None:
-            leaves, declined = attempt = kernels.collate(groups, allocate)
-            if not declined:
-                return leaves
-        fills = fills_for(pad, structure)
         if pad is not None:
-            attempt = kernels.collate(list(map(_unless_padded, groups, fills)), allocate)
-        return kernels.finish(structure, attempt, self._collate_leaf, groups, fills)
+            return self.collate_as_told(structure, groups, fills_for(pad, structure))
+        leaves, declined = attempt = kernels.collate(groups, self._allocate())
+        if not declined:
+            return leaves
+        return kernels.finish(structure, attempt, self._collate_leaf, groups)
 
-    def _collate_leaf(self, values: Group, fill: Fill | None) -> object:
+    def collate_as_told(
+        self, structure: Structure, groups: list[Group], ways: Sequence[Fill | Join | None]
+    ) -> list[Any]:
+        attempt = kernels.collate(list(map(_for_kernel, groups, ways)), self._allocate())
+        return kernels.finish(structure, attempt, self._as_told, groups, ways)
+
+    def _allocate(self) -> kernels.Allocate | None:
+        return shared_if_large if self.shares else None
+
+    def _as_told(self, values: Group, way: Fill | Join | None) -> object:
+        return way(values) if callable(way) else self._collate_leaf(values, way)
+
+    def padded(self, sequences: Group, fill: Fill) -> Tensor:
+        result = self._collate_leaf(sequences, fill)
+        if not isinstance(result, Padded):
+            raise Fault("a row is not a sequence of numbers", f"{brief(sequences[0])}.")
+        return result.batch
+
+    def _collate_leaf(self, values: Group, fill: Fill | None = None) -> object:
         """Each `_at_once` method gives None unless the values are all alike, as they mostly are."""
         first = values[0]
         result: object = None
@@ -149,9 +168,9 @@ class LeafCollator(HiddenArrays):
         raise kind_differs(position, value, values[0])
 
 
-def _unless_padded(values: Group, fill: Fill | None) -> Group | None:
-    is_padded = fill is not None and isinstance(values[0], ARRAY_TYPES) and values[0].ndim
-    return None if is_padded else values
+def _for_kernel(values: Group, way: Fill | Join | None) -> Group | None:
+    is_padded = way is not None and isinstance(values[0], ARRAY_TYPES) and values[0].ndim
+    return None if is_padded or callable(way) else values
 
 
 def _all_equal(values: Group, key: Callable[[object], object]) -> bool:
@@ -163,16 +182,19 @@ def _lengths_differ(values: Group) -> bool:
 
 
 def _gather(values: Group, hidden: HiddenArrays) -> Column[object]:
-    """Values that make no tensor, one a row."""
-    first = values[0]
-    if type(first) in SCALAR_TYPES and _all_equal(values, type):
+    """Values that make no tensor, one a row. None is a gap among them."""
+    if type(values[0]) in SCALAR_TYPES and _all_equal(values, type):
         return Column(values)
+    first = next(value for value in values if value is not None)
+    first = values[0] if is_node(first) else first
     for position, value in enumerate(values):
         is_data = is_number_type(type(value)) or (
             isinstance(value, ARRAY_TYPES) and is_numeric(value)
         )
-        if is_data or (type(value) is not type(first) and (is_node(value) or is_node(first))):
-            raise kind_differs(position, value, first)
+        is_gap = value is None and not is_node(first)
+        is_other = type(value) is not type(first) and (is_node(value) or is_node(first))
+        if is_data or (is_other and not is_gap):
+            raise kind_differs(position, value, values[0])
         if not is_node(value):
             hidden.refuse(value)
     return own_entries(Column(values))

@@ -2,18 +2,33 @@
 
 import functools
 from collections import UserList
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
 
+from .._arrays.basics import as_tensor
+from .._arrays.segments import Segments, segments_of_rows
+from .._rows.kinds import RAGGED
+from .._rows.ragged import ragged_like
 from .._rows.rows import Rows
+from .._tree.paths import Path
 from .._tree.registration import register
+from .._tree.structure import leaf_paths
 
 
 def unbind_rows(rows: Rows) -> list[Any]:
     """One tree for each row."""
     pieces = rows.map(lambda x: x.unbind() if isinstance(x, Tensor) else list(x), list)
     return rows.build_many(pieces, rows.count)
+
+
+def of_tensors(model: object, segments: Segments) -> object:
+    return ragged_like(model, Segments(*map(as_tensor, segments)))
+
+
+def _rejoin(model: object, rows: list[Any]) -> object:
+    return of_tensors(model, segments_of_rows(rows))
 
 
 class LazySamples(UserList[Any]):
@@ -32,6 +47,12 @@ class LazySamples(UserList[Any]):
     @property
     def is_untouched(self) -> bool:
         return "data" not in vars(self)
+
+    def ragged_fields(self) -> dict[Path, Callable[[list[Any]], object]]:
+        """How to join again the fields that were ragged, so that a look at them changes nothing."""
+        rows = self.rows
+        fields = zip(leaf_paths(rows.structure), rows.leaves, rows.kinds, strict=True)
+        return {path: functools.partial(_rejoin, x) for path, x, kind in fields if kind == RAGGED}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -1,6 +1,6 @@
 """`uncollate`."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from .._arguments import choice
@@ -10,8 +10,9 @@ from .._rows.rows import as_rows
 from .._tree.builds import flatten_many
 from .._tree.classes import Array
 from .._tree.errors import Fault, brief, verb
+from .._tree.names import by_name
 from .._tree.nodes.base import RESHAPE
-from .._tree.structure import Group, each_leaf
+from .._tree.structure import Structure, each_leaf
 from .samples import unbind_rows
 
 
@@ -23,7 +24,8 @@ def uncollate(
 
     Args:
         batch: A tree with rows.
-        lengths: What `collate(..., return_lengths=True)` gave, to take the padding off.
+        lengths: What `collate(..., return_lengths=True)` gave, to take the padding off. A mapping
+            may also name just some fields, as `pad` does.
         pad_side: The side on which the padding was put.
 
     Examples:
@@ -33,17 +35,37 @@ def uncollate(
     """
     choice("pad_side", pad_side, ("right", "left"))
     if lengths is None:
-        return unbind_rows(as_rows(batch, needs_array=False))
-    rows = as_rows(batch, view=RESHAPE, needs_array=False)
-    pairs, _ = flatten_many([batch, lengths], Classifier().starts_with_column, RESHAPE)
+        return unbind_rows(as_rows(batch, any_column=True))
+    rows = as_rows(batch, view=RESHAPE, any_column=True)
 
-    def samples_of(pair: Group, kind: Kind) -> object:
-        leaf, sizes = pair
+    def samples_of(leaf: Any, kind: Kind, sizes: object) -> object:
         if kind == CONSTANT:
             return leaf
         return _trim(leaf, sizes, pad_side) if kind == ARRAY and sizes is not None else list(leaf)
 
-    return rows.build_many(each_leaf(rows.structure, samples_of, pairs, rows.kinds), rows.count)
+    given = _by_leaf(lengths, batch, rows.structure)
+    pieces = each_leaf(rows.structure, samples_of, rows.leaves, rows.kinds, given)
+    return rows.build_many(pieces, rows.count)
+
+
+def _by_leaf(lengths: object, batch: object, structure: Structure) -> list[object]:
+    try:
+        pairs, _ = flatten_many([batch, lengths], Classifier().starts_with_column, RESHAPE)
+    except Fault:
+        if not isinstance(lengths, Mapping):
+            raise
+        return by_name("lengths", dict(_named(lengths, ())), structure)
+    return [sizes for _, sizes in pairs]
+
+
+def _named(
+    lengths: Mapping[Any, object], path: tuple[Hashable, ...]
+) -> Iterator[tuple[Any, object]]:
+    for key, value in lengths.items():
+        if isinstance(value, Mapping):
+            yield from _named(value, (*path, key))
+        else:
+            yield (*path, key) if path else key, value
 
 
 def _trim(array: Array, lengths: object, side: str) -> list[Array]:

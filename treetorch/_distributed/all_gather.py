@@ -2,6 +2,7 @@
 
 import functools
 import pickle
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from .._arrays.basics import as_tensor, is_numeric
 from .._arrays.pad import PadOption
+from .._arrays.segments import is_jagged, to_jagged, with_offsets
 from .._move.convert import detach
 from .._rows.join import cat_groups
-from .._rows.kinds import ARRAY, Classifier
-from .._tree.builds import flatten, unflatten
+from .._rows.kinds import ARRAY, RAGGED, Classifier
+from .._rows.named_columns import with_named_columns
+from .._rows.ragged import Ragged, ragged_of, segments_in
+from .._tree.builds import unflatten
 from .._tree.errors import Fault, differs, unnamed, verb
-from .._tree.nodes.base import ROWS
 from .._tree.structure import Group, Structure, each_leaf
 from .collectives import (
     Outline,
@@ -37,10 +40,18 @@ class _Numbers(NamedTuple):
 
     tensor: Tensor
     is_numpy: bool
+    offsets: Tensor | None = None  # if they are the values of ragged rows
+    is_jagged: bool = False
 
 
 @verb
-def all_gather(tree: T, *, pad: PadOption = None, group: ProcessGroup = None) -> T:
+def all_gather(
+    tree: T,
+    *,
+    pad: PadOption = None,
+    ragged: Iterable[Hashable] | None = None,
+    group: ProcessGroup = None,
+) -> T:
     """`cat` the trees of all ranks, in rank order. Their row counts may differ, and be zero.
 
     One collective carries all arrays, and the tensors in columns. The rest travels pickled. Without
@@ -49,6 +60,7 @@ def all_gather(tree: T, *, pad: PadOption = None, group: ProcessGroup = None) ->
     Args:
         tree: This rank's rows. A 0-d array has none: see `all_reduce`.
         pad: As in `cat`, for other dimensions that differ between ranks.
+        ragged: As in `cat`, for lists with one entry a row.
         group: The process group, by default the world.
 
     Examples:
@@ -58,7 +70,10 @@ def all_gather(tree: T, *, pad: PadOption = None, group: ProcessGroup = None) ->
     classifier = Classifier()
 
     def summarise() -> tuple[list[object], Structure, list[object]]:
-        leaves, structure = flatten(tree, classifier.may_be_column, ROWS)
+        groups, structure = with_named_columns(
+            [tree], lambda x: classifier.may_be_column(x[0]), ragged
+        )
+        leaves = [leaf for (leaf,) in groups]
         summaries = each_leaf(structure, functools.partial(_summarise, classifier), leaves)
         return leaves, structure, summaries
 
@@ -94,7 +109,12 @@ def all_gather(tree: T, *, pad: PadOption = None, group: ProcessGroup = None) ->
 
 
 def _summarise(classifier: Classifier, leaf: Any) -> object:
-    if classifier.kind_of(leaf) == ARRAY:
+    kind = classifier.kind_of(leaf)
+    if kind == RAGGED:
+        values, offsets = segments_in(leaf)
+        numbers: Any = _summarise(classifier, values)
+        return numbers._replace(offsets=as_tensor(offsets), is_jagged=is_jagged(leaf))
+    if kind == ARRAY:
         if not leaf.ndim:
             raise Fault(
                 "a 0-d array", "it has no rows. Use all_reduce, or give it one with x[None]."
@@ -118,6 +138,9 @@ def _received(summaries: Group, own: object) -> Group:
 
 
 def _as_array(numbers: _Numbers, own: object) -> object:
-    if numbers.is_numpy:
-        return numbers.tensor.numpy(force=True)
-    return numbers.tensor.to(own.device if isinstance(own, Tensor) else "cpu")
+    own = own.values if isinstance(own, Ragged) else own
+    device = own.device if isinstance(own, Tensor) else "cpu"
+    array = numbers.tensor.numpy(force=True) if numbers.is_numpy else numbers.tensor.to(device)
+    if numbers.offsets is None:
+        return array
+    return (to_jagged if numbers.is_jagged else ragged_of)(with_offsets(array, numbers.offsets))

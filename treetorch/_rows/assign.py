@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import indexable, is_numeric, torch_dtype
+from .._arrays.basics import as_positions, indexable, is_numeric, torch_dtype
 from .._arrays.overlap import Footprint
+from .._arrays.segments import is_jagged, places_of
 from .._tree.builds import flatten_many
 from .._tree.classes import Array
 from .._tree.column import CopiedColumn
@@ -20,7 +21,9 @@ from .._tree.errors import Fault, brief, verb
 from .._tree.nodes.base import ROWS
 from .._tree.structure import Group, each_leaf
 from .._tree.torch_private import autograd_allows_writing
-from .kinds import ARRAY, COLUMN, CONSTANT, Classifier, Kind, one_constant
+from .kinds import ARRAY, COLUMN, CONSTANT, RAGGED, Classifier, Kind, one_constant
+from .parts import positions_in
+from .ragged import Ragged, segments_in
 from .rows import Rows
 from .selection import Selection
 from .values import as_entries, as_numbers
@@ -61,6 +64,8 @@ def _writes_left(rows: Rows, pairs: list[Group], idx: object) -> list[Write | No
         target, value = pair
         if kind == ARRAY and written is not None:
             return _plan_array(target, selection, value, written)
+        if kind == RAGGED and written is not None:
+            return _plan_ragged(target, selection, value, written)
         if kind == COLUMN:
             return _plan_column(target, selection, value)
         if kind == CONSTANT:
@@ -68,12 +73,17 @@ def _writes_left(rows: Rows, pairs: list[Group], idx: object) -> list[Write | No
         return None
 
     arrays = [pair for pair, kind in zip(pairs, rows.kinds, strict=True) if kind == ARRAY]
-    if len(arrays) < len(pairs):
+    ragged = [
+        segments_in(x).values
+        for x, kind in zip(rows.leaves, rows.kinds, strict=True)
+        if kind == RAGGED
+    ]
+    if 0 < len(arrays) < len(pairs) and not ragged:
         with contextlib.suppress(Fault):  # the whole plan meets it again, or an earlier one
             columns = each_leaf(rows.structure, functools.partial(plan, None), pairs, rows.kinds)
             if kernels.write(arrays, idx):
                 return columns
-    written = Footprint([target for target, _ in arrays])
+    written = Footprint([target for target, _ in arrays] + ragged)
     return each_leaf(rows.structure, functools.partial(plan, written), pairs, rows.kinds)
 
 
@@ -81,7 +91,7 @@ class _Targets(Classifier):
     def starts_with_column(self, group: Sequence[object]) -> bool:
         target = group[0]
         if not isinstance(target, list):
-            return False
+            return type(target) is Ragged
         # A list can be a node only opposite one as long. Otherwise its start says enough.
         could_be_node = type(group[1]) is list and len(group[1]) == len(target)
         is_cut = type(target) is list and not could_be_node
@@ -113,6 +123,32 @@ def _plan_array(target: Any, selection: Selection, value: Any, written: Footprin
             "a value has the wrong shape", f"{given} does not broadcast to {shape}. Reshape it."
         )
     return functools.partial(operator.setitem, target, key, value if given else value[()])
+
+
+def _plan_ragged(target: object, selection: Selection, value: object, written: Footprint) -> Write:
+    """Rows keep their lengths, since they lie end to end."""
+    segments = segments_in(target)
+    wanted = positions_in(selection.parts, segments.rows, "a Ragged")
+    is_one = isinstance(wanted, int)
+    starts, lengths = segments.spans(
+        as_positions(range(wanted, wanted + 1) if isinstance(wanted, int) else wanted)
+    )
+    places = places_of(starts, lengths)
+    if not is_one and (type(value) is Ragged or is_jagged(value)):
+        given = segments_in(value)
+        value, is_as_long = given.values, given.lengths().tolist() == lengths.tolist()
+    else:
+        shape = tuple(getattr(value, "shape", ()))
+        is_as_long = not shape or (
+            is_one and shape[0] == len(places) and len(shape) == segments.values.ndim
+        )
+    if not is_as_long:
+        raise Fault(
+            "the rows of a Ragged keep their lengths",
+            "pass a number, an array as long as the one row, or a Ragged of rows as long. "
+            "A tt.Column can hold rows that change their length.",
+        )
+    return _plan_array(segments.values, Selection(places), value, written)
 
 
 def _with_ellipsis(key: Any) -> tuple[object, ...]:

@@ -1,27 +1,40 @@
-"""`index` and `split`."""
+"""`num_rows`, `index` and `split`."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import Tensor
 
 from .._arguments import integer
 from .._arrays import kernels
 from .._arrays.basics import along
+from .._arrays.segments import is_jagged
 from .._tree.builds import flatten, unflatten
-from .._tree.classes import Array
 from .._tree.errors import BadArgument, verb
 from .._tree.nodes.base import ROWS
 from .kinds import Classifier, column_like
+from .ragged import Ragged, ragged_like, segments_in
 from .rows import Rows, as_rows
 from .selection import Selection
+from .shards import Shards, rows_of_data
 
 T = TypeVar("T")
 
 
 @verb
-def index(tree: T, idx: object) -> T:
+def num_rows(tree: object, dim: int = 0) -> int:
+    """The number of rows, which all arrays and columns of `tree` must share.
+
+    Examples:
+        >>> tt.num_rows({"x": torch.zeros(3, 5), "names": ["a", "b", "c"], "split": "train"})
+        3
+    """
+    return rows_of_data(tree, integer("dim", dim)).count
+
+
+@verb
+def index(tree: T | Shards[T], idx: object) -> T:
     """`array[idx]` for every array and column of `tree`. Takes what a tensor takes.
 
     Columns follow the first part of a tuple index. Integers and slices give views, as in torch.
@@ -31,6 +44,9 @@ def index(tree: T, idx: object) -> T:
         >>> tt.index(data, data["x"] > 10)
         {'x': tensor([20, 30]), 'name': ['b', 'c']}
     """
+    if type(tree) is Shards:
+        rows = rows_of_data(tree)
+        return rows.build(Selection(idx).apply(rows))  # type: ignore[no-any-return]
     selection = None if type(idx) is int else Selection(idx)  # an integer needs no preparing
     classifier = Classifier()
     leaves, structure = flatten(tree, classifier.is_column, selection.view if selection else ROWS)
@@ -68,11 +84,14 @@ def even_sizes(total: int, size: int) -> list[int]:
     return [size] * whole + [rest] * (rest > 0)
 
 
-def cut(value: Array | list[object], sizes: list[int], dim: int) -> Sequence[object]:
-    """Consecutive views of an array, or parts of a column."""
-    if isinstance(value, Tensor):
+def cut(value: Any, sizes: list[int], dim: int) -> Sequence[object]:
+    """Consecutive views of an array or a `Ragged`, or parts of a column."""
+    if isinstance(value, Tensor) and (dim or not is_jagged(value)):
         return value.split_with_sizes(sizes, dim)
     spans = [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
     if isinstance(value, list):
         return [column_like(value, value[span]) for span in spans]
+    if isinstance(value, (Ragged, Tensor)):
+        segments = segments_in(value)
+        return [ragged_like(value, segments.span(span.start, span.stop)) for span in spans]
     return [value[along(dim % value.ndim, span) if dim else span] for span in spans]

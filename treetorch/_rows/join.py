@@ -1,7 +1,7 @@
 """`cat` and `stack`."""
 
-from collections.abc import Iterable
-from typing import Literal, TypeVar
+from collections.abc import Hashable, Iterable
+from typing import Any, Literal, TypeVar
 
 from .._arguments import choice, inputs, integer
 from .._arrays import kernels
@@ -9,6 +9,8 @@ from .._arrays.copying import own_entries
 from .._arrays.join import join_arrays
 from .._arrays.numbers import is_number_type, numbers_to_tensor
 from .._arrays.pad import Fill, PadOption, fills_for, mark_padded
+from .._arrays.pad_segments import SegmentPadder
+from .._arrays.segments import join_segments
 from .._tree.builds import flatten_many, unflatten
 from .._tree.classes import ARRAY_TYPES, Array
 from .._tree.column import Column, CopiedColumn
@@ -19,12 +21,19 @@ from .guesses import note_fused_lists, note_tuples_of_text, note_unstacked_lists
 from .kinds import (
     ARRAY,
     COLUMN,
+    CONSTANT,
+    RAGGED,
+    WHOLE_TYPES,
     Classifier,
-    no_array,
+    chain,
+    check_kinds,
     one_constant,
+    require_rows,
     view_along,
     wrong_column_length,
 )
+from .named_columns import as_column, with_named_columns
+from .ragged import Ragged, ragged_like, segments_in
 
 T = TypeVar("T")
 
@@ -36,17 +45,22 @@ def cat(
     dim: int = 0,
     *,
     pad: PadOption = None,
+    ragged: Iterable[Hashable] | None = None,
     scalars: Literal["stack"] | None = None,
 ) -> T:
     """Join the rows of trees of one structure, such as the outputs of a model for each batch.
 
-    Arrays are concatenated, columns are chained, and constants must be equal.
+    Arrays and `Ragged`s are concatenated, columns are chained, and constants must be equal. A
+    `Column` in one input and an array in another give a `Column`.
 
     Args:
         trees: At least one tree.
         dim: The dimension that holds the rows.
         pad: A fill value or a `Pad`, or a mapping from field name or path to one. With a fill
-            value, the other dimensions are padded on the right where they differ.
+            value, the other dimensions are padded on the right where they differ. A `Ragged`
+            becomes a dense tensor under a `Pad` or a fill that names it.
+        ragged: The names or paths of lists that have one entry a row, and of arrays whose rows
+            may differ in shape. Each gives a `Column`.
         scalars: With `"stack"`, each 0-d array and number becomes a vector, one entry an input.
 
     Examples:
@@ -58,7 +72,10 @@ def cat(
     if scalars is not None:
         choice("scalars", scalars, (None, "stack"))
     classifier = Classifier()
-    groups, structure = flatten_many(inputs(trees), classifier.are_columns, view_along(dim))
+    if ragged is None:
+        groups, structure = flatten_many(inputs(trees), classifier.are_columns, view_along(dim))
+    else:
+        groups, structure = with_named_columns(inputs(trees), classifier.are_columns, ragged, dim)
     leaves = cat_groups(structure, groups, classifier, dim, pad, stacks_scalars=scalars is not None)
     return unflatten(structure, leaves)  # type: ignore[no-any-return]
 
@@ -68,7 +85,7 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: PadOption = None) -> T:
     """Stack the arrays of trees of one structure along a new dimension. The rest must be equal.
 
     This is for parameters, ensembles and time steps. Samples go to `collate`. Along dimension 0,
-    the `Column`s at one place give a `Column` of them.
+    the `Column`s or `Ragged`s at one place give a `Column` of them.
 
     Examples:
         >>> tt.stack([{"w": torch.zeros(2), "act": "relu"}] * 3)["w"].shape
@@ -76,16 +93,17 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: PadOption = None) -> T:
     """
     dim = integer("dim", dim)
     steps = _Steps()
-    steps.gathered = Column if dim == 0 else CopiedColumn
+    steps.gathered = WHOLE_TYPES if dim == 0 else (CopiedColumn, Ragged)
     groups, structure = flatten_many(inputs(trees), steps.are_gathered, RESHAPE)
 
     def stack_leaf(values: Group, fill: Fill | None) -> object:
         if isinstance(values[0], ARRAY_TYPES):
             return join_arrays(values, dim, fill, stacks=True)
-        if isinstance(values[0], Column):
+        if isinstance(values[0], WHOLE_TYPES):
             if dim != 0:
                 raise Fault("per-row values have one dimension", "stack them along dim=0.")
-            _check_columns(values, steps)
+            if check_kinds(values, steps) == RAGGED:
+                return own_entries(Column(values))
             return mark_padded(Column(own_entries(Column(x)) for x in values), values[0], fill)
         steps.refuse(values[0])
         return one_constant(
@@ -95,14 +113,14 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: PadOption = None) -> T:
     is_simple = dim == 0 and pad is None
     attempt = kernels.join(groups, stacks=True) if is_simple else kernels.declined(groups)
     leaves = kernels.finish(structure, attempt, stack_leaf, groups, fills_for(pad, structure))
-    _require_array(leaves, (*ARRAY_TYPES, Column))
+    require_rows(leaves)
     if steps.has_lists and attempt[1] and dim == 0:
         note_unstacked_lists(structure, groups)
     return unflatten(structure, leaves)  # type: ignore[no-any-return]
 
 
 class _Steps(Classifier):
-    gathered: type
+    gathered: tuple[type, ...]
     has_lists = False
 
     def are_gathered(self, group: Group) -> bool:
@@ -141,11 +159,17 @@ def _cat_the_rest(
     stacks_scalars: bool,
 ) -> list[object]:
     def cat_leaf(values: Group, fill: Fill | None) -> object:
+        if dim == 0 and _has_column_and_array(values):
+            values[:] = [as_column(x) if _has_rows(x) else x for x in values]
         first = values[0]
         kind = classifier.kind_of(first)
         if kind == COLUMN:
-            return mark_padded(_chain(values, classifier), first, fill)
-        if kind == ARRAY and first.ndim:
+            check_kinds(values, classifier)
+            return mark_padded(own_entries(chain(values)), first, fill)
+        if kind == RAGGED and (dim == 0 or type(first) is Ragged):
+            check_kinds(values, classifier)
+            return _cat_ragged(values, dim, fill)
+        if kind != CONSTANT and first.ndim:
             return join_arrays(values, dim, fill, stacks=False)
         if stacks_scalars and (kind == ARRAY or is_number_type(type(first))):
             return _stack_scalars(values)
@@ -156,44 +180,45 @@ def _cat_the_rest(
         return one_constant(values, hint if is_number else "Put per-row values in a list.")
 
     leaves = kernels.finish(structure, attempt, cat_leaf, groups, fills_for(pad, structure))
-    _require_array(leaves, ARRAY_TYPES)
-    arrays = [g for g in groups if isinstance(g[0], ARRAY_TYPES) and g[0].ndim]
-    if arrays and len(groups) > (rows := arrays[0][0].shape[dim]):
+    require_rows(leaves)
+    arrays = [group for group in groups if _has_rows(group[0])]
+    if arrays and len(groups) > (rows := _count(arrays[0][0], dim)):
         note_tuples_of_text(structure, leaves, rows)
     if any(isinstance(leaf, list) for leaf in leaves):
-        each_leaf(structure, lambda values: _check_lengths(values, arrays, dim, classifier), groups)
+        counted = arrays or [g for g in groups if isinstance(g[0], list) and any(g)][:1]
+        each_leaf(structure, lambda values: _check_lengths(values, counted, dim), groups)
     return leaves
 
 
-def _require_array(leaves: list[object], classes: tuple[type, ...]) -> None:
-    for leaf in leaves:
-        if isinstance(leaf, classes):
-            return
-    raise no_array()
+def _has_rows(value: object) -> bool:
+    return type(value) is Ragged or (isinstance(value, ARRAY_TYPES) and value.ndim > 0)
 
 
-def _check_columns(values: Group, classifier: Classifier) -> None:
-    for position, value in enumerate(values):
-        if not classifier.may_be_column(value):
-            raise kind_differs(position, value, values[0])
+def _count(value: Any, dim: int) -> int:
+    return value.shape[dim] if isinstance(value, ARRAY_TYPES) else len(value)
 
 
-def _chain(values: Group, classifier: Classifier) -> list[object]:
-    _check_columns(values, classifier)
-    chained: list[object] = []
-    for value in values:
-        chained += value
-    own_entries(chained)
-    return Column(chained) if any(isinstance(value, Column) for value in values) else chained
+def _has_column_and_array(values: Group) -> bool:
+    classes = set(map(type, values))
+    return len(classes) > 1 and Column in classes and any(map(_has_rows, values))
 
 
-def _check_lengths(values: Group, arrays: list[Group], dim: int, classifier: Classifier) -> None:
+def _cat_ragged(values: Group, dim: int, fill: Fill | None) -> object:
+    if dim != 0:
+        raise Fault("a Ragged", f"its rows are in dimension 0, not {dim}. Call padded().")
+    joined = join_segments(list(map(segments_in, values)))
+    if fill is None or not fill.is_named:
+        return ragged_like(values[0], joined)
+    return SegmentPadder(joined, fill).take(joined, range(joined.rows))
+
+
+def _check_lengths(values: Group, counted: list[Group], dim: int) -> None:
     # all_gather cannot tell an empty list from a column, so a list that is empty in all may stay.
-    if not (arrays and classifier.kind_of(values[0]) == COLUMN and any(values)):
+    if not (counted and isinstance(values[0], list) and any(values)):
         return
     for position, column in enumerate(values):
-        if not any(group[position].shape[dim] == len(column) for group in arrays):
-            rows = arrays[0][position].shape[dim]
+        if not any(_count(group[position], dim) == len(column) for group in counted):
+            rows = _count(counted[0][position], dim)
             raise wrong_column_length(len(column), rows, f" in input {position}")
 
 

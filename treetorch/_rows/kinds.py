@@ -1,8 +1,10 @@
-"""The three kinds of value that row operations see: arrays, columns and constants."""
+"""The kinds of value that row operations see: arrays, ragged ones, columns and constants."""
 
 from collections.abc import Iterable, Sequence
 from typing import Final, Literal
 
+from .._arrays.segments import is_jagged
+from .._arrays.sharded import Sharded
 from .._tree.builds import are_scalars
 from .._tree.classes import ARRAY_TYPES
 from .._tree.column import Column
@@ -11,11 +13,16 @@ from .._tree.errors import Fault, brief, differs, kind_differs
 from .._tree.hidden import HiddenArrays
 from .._tree.nodes.base import RESHAPE, ROWS, View
 from .._tree.registry import is_node
+from .ragged import Ragged
 
-Kind = Literal["array", "column", "constant"]
+Kind = Literal["array", "ragged", "column", "constant"]
 ARRAY: Final = "array"
+RAGGED: Final = "ragged"  # a `Ragged`, or a jagged tensor
 COLUMN: Final = "column"
 CONSTANT: Final = "constant"
+
+# The nodes that row operations do not enter. The predicates below count both as columns.
+WHOLE_TYPES = (Column, Ragged)
 
 
 class Classifier(HiddenArrays):
@@ -28,12 +35,12 @@ class Classifier(HiddenArrays):
         if type(value) is list and not are_scalars(value) and self.finds(value):
             self.longest_list = max(self.longest_list, len(value))
             return False
-        return type(value) is list or isinstance(value, Column)
+        return type(value) is list or isinstance(value, WHOLE_TYPES)
 
     def is_column(self, value: object) -> bool:
         if type(value) is list:
             return len(value) > 0 and (are_scalars(value) or not self.finds(value))
-        return isinstance(value, Column)
+        return isinstance(value, WHOLE_TYPES)
 
     def starts_with_column(self, group: Sequence[object]) -> bool:
         return self.is_column(group[0])
@@ -42,14 +49,16 @@ class Classifier(HiddenArrays):
         """Of inputs to join. One without rows does not tell."""
         first = group[0]
         if not isinstance(first, list):
-            return False
+            return type(first) is Ragged
         return self.may_be_column(first) if first else any(map(self.is_column, group))
 
     def kind_of(self, leaf: object) -> Kind:
         if isinstance(leaf, ARRAY_TYPES):
-            return ARRAY
+            return RAGGED if is_jagged(leaf) else ARRAY
         if type(leaf) is list or isinstance(leaf, Column):
             return COLUMN
+        if type(leaf) is Ragged:
+            return RAGGED
         self.refuse(leaf)
         return CONSTANT
 
@@ -60,6 +69,29 @@ def view_along(dim: int) -> View:
 
 def column_like(model: list[object], values: Iterable[object]) -> list[object]:
     return Column(values) if isinstance(model, Column) else list(values)
+
+
+def check_kinds(values: Sequence[object], classifier: Classifier) -> Kind:
+    """The kind that all inputs must have at one leaf. `one_constant` judges constants."""
+    first = values[0]
+    kind = classifier.kind_of(first)
+    for position, value in enumerate(values if kind != CONSTANT else ()):
+        if type(value) is list:
+            is_alike = kind == COLUMN and classifier.may_be_column(value)
+        elif kind == RAGGED:
+            is_alike = type(value) is type(first)
+        else:
+            is_alike = isinstance(value, Column if kind == COLUMN else ARRAY_TYPES)
+        if not is_alike:
+            raise kind_differs(position, value, first)
+    return kind
+
+
+def chain(columns: Sequence[list[object]]) -> list[object]:
+    chained: list[object] = []
+    for column in columns:
+        chained += column
+    return Column(chained) if any(isinstance(x, Column) for x in columns) else chained
 
 
 def one_constant(values: Sequence[object], hint: str = "") -> object:
@@ -79,11 +111,24 @@ def one_constant(values: Sequence[object], hint: str = "") -> object:
     return first
 
 
-def no_array() -> Fault:
+def require_rows(leaves: Sequence[object]) -> None:
+    """A bare list of numbers may be anything, so it does not tell how many rows there are."""
+    for leaf in leaves:
+        if isinstance(leaf, (*ARRAY_TYPES, *WHOLE_TYPES, Sharded)) or _is_text(leaf):
+            return
+    raise no_rows()
+
+
+def _is_text(leaf: object) -> bool:
+    entries = leaf if type(leaf) is list else ()
+    return isinstance(next((x for x in entries if x is not None), None), (str, bytes))
+
+
+def no_rows() -> Fault:
     return Fault(
         "no array",
-        "the tree holds no tensor or NumPy array, so it has no rows. "
-        "tt.collate makes tensors of numbers, and columns of the rest.",
+        "the tree holds no array, Ragged, Column or list of strings, so it has no rows. "
+        "tt.collate makes tensors of numbers, and tt.Ragged.from_rows takes a list of sequences.",
     )
 
 

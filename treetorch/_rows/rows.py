@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arguments import integer
+from .._arrays.mapped import for_pickling
 from .._tree.builds import flatten, unflatten, unflatten_many
 from .._tree.classes import Array
-from .._tree.errors import Fault, verb
+from .._tree.errors import Fault
 from .._tree.nodes.base import View
 from .._tree.structure import Structure, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef, structure_in
@@ -18,16 +18,20 @@ from .kinds import (
     ARRAY,
     COLUMN,
     CONSTANT,
+    RAGGED,
     Classifier,
     Kind,
-    no_array,
+    require_rows,
     view_along,
     wrong_column_length,
 )
 
 
 class Rows:
-    """A flattened tree whose arrays and columns are checked to have `count` rows along `dim`."""
+    """A flattened tree whose arrays and columns are checked to have `count` rows along `dim`.
+
+    With `any_column`, a list of numbers is enough to tell the rows.
+    """
 
     def __init__(
         self,
@@ -36,7 +40,7 @@ class Rows:
         classifier: Classifier,
         dim: int = 0,
         *,
-        needs_array: bool = True,
+        any_column: bool = False,
     ) -> None:
         self.leaves, self.structure, self.dim = leaves, structure, dim
         self.kinds: list[Kind]
@@ -49,10 +53,15 @@ class Rows:
             self.kinds, self.count = [ARRAY] * len(leaves), sizes[0]
             return
         self.kinds = each_leaf(structure, classifier.kind_of, leaves)
-        if ARRAY not in self.kinds and (needs_array or COLUMN not in self.kinds):
-            raise no_array()
+        if dim:  # along another dimension, torch knows what to do with a jagged tensor
+            self.kinds = [
+                ARRAY if isinstance(x, Tensor) else k
+                for x, k in zip(leaves, self.kinds, strict=True)
+            ]
+        if ARRAY not in self.kinds and not (any_column and COLUMN in self.kinds):
+            require_rows(leaves)
         counts = each_leaf(structure, self._count_in, leaves, self.kinds)
-        first = self.kinds.index(ARRAY if ARRAY in self.kinds else COLUMN)
+        first = self.kinds.index(next(k for k in (ARRAY, RAGGED, COLUMN) if k in self.kinds))
         self.count = counts[first] or 0
         for position, count in enumerate(counts):
             if count is not None and count != self.count:
@@ -61,7 +70,7 @@ class Rows:
             note_tuples_of_text(structure, leaves, self.count)
 
     def __getstate__(self) -> dict[str, object]:
-        state = dict(vars(self))
+        state: dict[str, Any] = dict(vars(self), leaves=list(map(for_pickling, self.leaves)))
         state["treedef"] = TreeDef(state.pop("structure"))
         return state
 
@@ -70,6 +79,8 @@ class Rows:
         self.structure = structure_in(vars(self).pop("treedef"))
 
     def _count_in(self, leaf: Array, kind: Kind) -> int | None:
+        if kind == RAGGED and self.dim:
+            raise Fault("a Ragged", f"its rows are in dimension 0, not {self.dim}. Call padded().")
         if kind != ARRAY:
             return None if kind == CONSTANT else len(leaf)
         if isinstance(leaf, Tensor) and leaf.is_nested and leaf.layout is torch.strided:
@@ -90,22 +101,23 @@ class Rows:
             fault = Fault(
                 "unequal row counts",
                 f"{size} rows against {self.count} at {paths[first]}. "
-                "Make an array that all rows share a tt.static field, or keep it outside the tree.",
+                "Make an array that all rows share a tt.static field, or keep it outside the tree. "
+                "Wrap a list with one array a row in tt.Column.",
             )
         fault.prepend(paths[position])
         return fault
 
     def map(
-        self, on_array: Callable[[Array], object], on_column: Callable[[list[object]], object]
+        self, on_array: Callable[[Any], object], on_column: Callable[[list[object]], object]
     ) -> list[Any]:
-        """The leaves after the two functions. Constants stay as they are."""
+        """The leaves after the two functions. `on_array` gets the ragged ones too."""
         if COLUMN not in self.kinds and CONSTANT not in self.kinds:
             return each_leaf(self.structure, on_array, self.leaves)
 
         def apply(leaf: Any, kind: Kind) -> object:
             if kind == CONSTANT:
                 return leaf
-            return on_array(leaf) if kind == ARRAY else on_column(leaf)
+            return on_column(leaf) if kind == COLUMN else on_array(leaf)
 
         return each_leaf(self.structure, apply, self.leaves, self.kinds)
 
@@ -127,19 +139,8 @@ class Rows:
 
 
 def as_rows(
-    tree: object, dim: int = 0, view: View | None = None, *, needs_array: bool = True
+    tree: object, dim: int = 0, view: View | None = None, *, any_column: bool = False
 ) -> Rows:
     classifier = Classifier()
     leaves, structure = flatten(tree, classifier.is_column, view or view_along(dim))
-    return Rows(leaves, structure, classifier, dim, needs_array=needs_array)
-
-
-@verb
-def num_rows(tree: object, dim: int = 0) -> int:
-    """The number of rows, which all arrays and columns of `tree` must share.
-
-    Examples:
-        >>> tt.num_rows({"x": torch.zeros(3, 5), "names": ["a", "b", "c"], "split": "train"})
-        3
-    """
-    return as_rows(tree, integer("dim", dim)).count
+    return Rows(leaves, structure, classifier, dim, any_column=any_column)

@@ -2,8 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from types import EllipsisType
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -11,15 +10,18 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._arrays import kernels
-from .._arrays.basics import as_tensor, selects_fast, take
+from .._arrays.basics import Order, selects_fast, take
 from .._arrays.copying import own_entries
+from .._arrays.sharded import Sharded
 from .._tree.classes import Array, NumPyArray
-from .._tree.errors import BadArgument, Fault, brief
+from .._tree.errors import Fault
 from .._tree.nodes.base import RESHAPE, ROWS, View
-from .kinds import ARRAY, COLUMN, Kind, column_like
+from .kinds import COLUMN, CONSTANT, RAGGED, Kind, column_like
+from .parts import Part, normalise, positions_in, selects_rows
+from .ragged import Ragged, select_rows
 from .rows import Rows
+from .take import take_rows
 
-Part = int | slice | Tensor | EllipsisType | None
 # A position, or a sequence of them that is nested like the index.
 Positions: TypeAlias = "int | Sequence[Positions]"
 
@@ -29,12 +31,10 @@ class Selection:
 
     def __init__(self, idx: object) -> None:
         self.is_tuple = isinstance(idx, tuple)
-        self.parts = tuple(map(_normalise, idx)) if isinstance(idx, tuple) else (_normalise(idx),)
+        self.parts = tuple(map(normalise, idx)) if isinstance(idx, tuple) else (normalise(idx),)
         first = self.first = self.parts[0] if self.parts else slice(None)
-        is_simple = type(first) is int or type(first) is slice
-        self.is_basic = is_simple and not self.is_tuple
-        is_simple = is_simple or (isinstance(first, Tensor) and first.ndim <= 1)
-        self.view: View = ROWS if is_simple and len(self.parts) == 1 else RESHAPE
+        self.is_basic = (type(first) is int or type(first) is slice) and not self.is_tuple
+        self.view: View = ROWS if selects_rows(self.parts) else RESHAPE
 
     def settled(self) -> "Selection":
         """The same, with no memory that a write could change."""
@@ -56,8 +56,12 @@ class Selection:
             positions = self.positions(len(leaf))
             picked = _pick(leaf, positions)
             return own_entries(picked) if self._copies() and type(positions) is not int else picked
-        if kind != ARRAY:
+        if kind == CONSTANT:
             return leaf
+        if type(leaf) is Sharded:
+            return _of_shards(leaf, kind, positions_in(self.parts, leaf.count, "a Shards"))
+        if kind == RAGGED and (self.view == ROWS or isinstance(leaf, Ragged)):
+            return select_rows(leaf, self.parts)
         if self.is_basic:
             return leaf[self.first]
         if self.view == ROWS and _may_select(leaf, self.first):
@@ -106,6 +110,13 @@ class Selection:
         if first.dtype == torch.bool:
             return all(len(shape) <= 1 for shape in others)
         return first.ndim == 0 or np.broadcast_shapes(first.shape, *others) == first.shape
+
+
+def _of_shards(leaf: Sharded, kind: Kind, wanted: int | Order) -> object:
+    if isinstance(wanted, int):
+        one: Any = take_rows(leaf, kind, range(wanted, wanted + 1))
+        return one[0]
+    return take_rows(leaf, kind, wanted)
 
 
 def _is_advanced(part: Part) -> bool:
@@ -166,39 +177,3 @@ def _pick(column: list[object], positions: Any) -> object:
     if positions and isinstance(positions[0], list):
         return column_like(column, [_pick(column, nested) for nested in positions])
     return column_like(column, [column[position] for position in positions])
-
-
-def _normalise(part: object) -> Part:
-    if part is None or part is Ellipsis or isinstance(part, int):
-        return part
-    if type(part) is Tensor and part.dtype is torch.int64:
-        return part
-    if isinstance(part, slice):
-        if part.step is not None and part.step < 0:
-            raise BadArgument(
-                ValueError, "tensors take no negative step. Pass the positions instead."
-            )
-        return part
-    if isinstance(part, np.ndarray):
-        part = as_tensor(part)
-    elif isinstance(part, (list, tuple, range)):
-        part = _as_index(part)
-    elif isinstance(part, np.integer):
-        return int(part)
-    if not isinstance(part, Tensor) or part.is_floating_point() or part.is_complex():
-        raise BadArgument(TypeError, f"expected integers, a slice or a mask, got {brief(part)}.")
-    if part.dtype == torch.uint8:
-        raise BadArgument(
-            TypeError, "uint8 is a mask to torch but positions to NumPy. Use bool or int64."
-        )
-    return part if part.dtype == torch.bool else part.long()
-
-
-def _as_index(entries: Sequence[object]) -> Tensor:
-    if entries and isinstance(entries[0], np.integer):  # torch cannot read every sort of them
-        return as_tensor(np.array(entries))
-    if entries and type(entries) is list and type(entries[0]) is int:
-        [vector], declined = kernels.collate([entries])
-        if not declined:
-            return cast(Tensor, vector)
-    return torch.tensor(entries, dtype=None if len(entries) else torch.int64, device="cpu")

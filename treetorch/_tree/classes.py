@@ -24,6 +24,9 @@ ATOM_TYPES = (
     *(type, types.FunctionType, types.MethodType, types.ModuleType),
 )
 
+_TABLE_LIBRARIES = ("pandas", "polars", "pyarrow")
+TABLE_ADVICE = "Convert a table with tt.from_table, or a lone column with np.asarray."
+
 
 def package_of(definition: object) -> str:
     return str(getattr(definition, "__module__", "")).partition(".")[0]
@@ -41,6 +44,12 @@ def is_standard(cls: type) -> bool:
 def is_foreign_array(cls: type) -> bool:
     """A data frame, or an array of another library. Its buffers need not be attributes."""
     return hasattr(cls, "__array__") and not issubclass(cls, (*ARRAY_TYPES, *ATOM_TYPES))
+
+
+def is_table_part(cls: type) -> bool:
+    """A table that `from_table` takes, or one of its columns."""
+    is_array = is_foreign_array(cls) and any(package_of(b) in _TABLE_LIBRARIES for b in cls.__mro__)
+    return is_array or derives_from(cls, "datasets", "Dataset")
 
 
 def derives_from(cls: type, package: str, name: str) -> bool:

@@ -26,7 +26,7 @@ cpdef list unflatten_many(tuple structure, list groups, Py_ssize_t count)
 @cython.no_gc
 @cython.freelist(4)
 cdef class _Walk:
-    cdef object is_leaf, view, leaf_class, search, metadata
+    cdef object is_leaf, is_named, path, view, leaf_class, search, metadata
     cdef list leaves
     cdef set seen
     cdef dict records, layouts, sizes
@@ -40,8 +40,9 @@ cdef class _Walk:
     cdef tuple many(self, list objs, int depth)
     cdef bint ends_at(self, obj, int kind, leaf) except -1
     cdef bint are_leaves(self, Py_ssize_t start) except -1
-    @cython.locals(place=Py_ssize_t)
+    @cython.locals(place=Py_ssize_t, keys=object)
     cdef descend(self, list children, bint are_groups, int kind, metadata, int depth)
+    cdef tuple unless_named(self, list objs, key, int depth)
     @cython.locals(kind=int, subtrees=list, place=Py_ssize_t)
     cdef along(self, tuple structure, obj, bint is_prefix)
     cdef record(self, cls)

@@ -107,7 +107,7 @@ def named_lazily(name: str, steps: Iterator[R]) -> Iterator[R]:
     """`verb`, for the errors that an iterator raises after the call has returned."""
     try:
         yield from steps
-    except Fault as fault:
+    except (Fault, BadArgument) as fault:
         raise fault.publish(name) from fault.__cause__
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from .classes import ARRAY_TYPES, TORCH_STATE_TYPES, is_foreign_array
+from .classes import ARRAY_TYPES, TABLE_ADVICE, TORCH_STATE_TYPES, is_foreign_array, is_table_part
 from .errors import Fault
 from .record import DATA, OPEN, SEALED, Record, Role
 from .registry import record_of
@@ -34,6 +34,8 @@ class HiddenArrays(Search):
 
     def advice(self, leaf: object) -> str:
         name = type(leaf).__name__
+        if is_table_part(type(leaf)):
+            return TABLE_ADVICE
         if is_foreign_array(type(leaf)):
             return (
                 "Convert it with np.asarray, or say how it comes apart: "

@@ -13,10 +13,12 @@ from .attributes import Attributes
 from .classes import (
     ARRAY_TYPES,
     ATOM_TYPES,
+    TABLE_ADVICE,
     TORCH_STATE_TYPES,
     derives_from,
     is_foreign_array,
     is_standard,
+    is_table_part,
     native_base,
     package_of,
     slot_owners,
@@ -30,7 +32,6 @@ from .nodes.fields import AttributesNode, FieldsNode
 
 STATIC_MARK = "treetorch.static"
 _LEAF_TYPES = (*ARRAY_TYPES, *TORCH_STATE_TYPES, *ATOM_TYPES)
-_TABLE_LIBRARIES = ("pandas", "polars", "pyarrow", "xarray")
 
 # optree has these built in, and lets nobody register them.
 _BUILTIN: list[AnyNode] = [
@@ -59,10 +60,9 @@ def infer(cls: type) -> AnyNode | None:
 
 def infer_on_request(cls: type, static: tuple[str, ...]) -> AnyNode:
     """The node for `register(cls, static=...)`. A plain class becomes one over its attributes."""
-    if package_of(cls) in _TABLE_LIBRARIES and is_foreign_array(cls):
-        raise BadArgument(
-            TypeError, f"the rows of a {cls.__name__} are no attribute. Convert it with np.asarray."
-        )
+    if is_table_part(cls) or (package_of(cls) == "xarray" and is_foreign_array(cls)):
+        advice = TABLE_ADVICE if is_table_part(cls) else "Convert it with np.asarray."
+        raise BadArgument(TypeError, f"the rows of a {cls.__name__} are no attribute. {advice}")
     node = (_foreign(cls, static) or _by_kind(cls, static)) if static else infer(cls)
     node = node or _rebuildable(FieldsNode(cls, None, static, mutable=is_mutable(cls)))
     if isinstance(node, RefusedNode):

@@ -22,6 +22,7 @@ DictLayout = tuple[list[str], list[str], dict[str, object] | None]
 # What each of several trees has at one place.
 Group = list[Any]
 IsLeaf = Callable[[Any], bool] | None
+IsNamed = Callable[[tuple[Hashable, ...]], bool] | None
 
 
 def branch_of(record: Record, metadata: Metadata[object], children: list[Structure]) -> Branch:

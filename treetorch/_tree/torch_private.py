@@ -9,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
+from torch.utils.data._utils import collate
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -20,6 +21,9 @@ TreeSpec = _pytree.TreeSpec
 
 # Torch's entry for a class, with `flatten_fn`, `unflatten_fn` and `flatten_with_keys_fn`.
 pytree_node: Callable[[type], NodeDef | None] = _pytree.SUPPORTED_NODES.get
+
+# Torch's docs tell users to add to this, but give it no public name.
+COLLATE_FUNCTIONS: dict[Any, Callable[..., object]] = collate.default_collate_fn_map
 
 # After a raw write. The public `increment_version` first asks whether it was given one tensor.
 increment_versions: Callable[[list[torch.Tensor]], None] = torch._C._increment_version
@@ -38,6 +42,7 @@ INTERCEPTORS: tuple[Callable[[], object], ...] = (
 forward_ad_level = functools.partial(getattr, forward_ad, "_current_level")
 
 _MAX_IMPL_BYTES = 208
+_STORAGE_BYTES = 64
 
 
 class DispatchKeys(NamedTuple):
@@ -63,6 +68,24 @@ def find_dispatch_keys() -> DispatchKeys | None:
     if impl_offset is None or keys_offset is None:
         return None
     return DispatchKeys(impl_offset, keys_offset, keys[0], keys[1])
+
+
+def storage_words(tensor: torch.Tensor) -> tuple[int, int] | None:
+    """The addresses at which the tensor's storage keeps its own address and its size."""
+    address_offset, size_offset = _storage_offsets()
+    if address_offset is None or size_offset is None:
+        return None
+    impl = tensor.untyped_storage()._cdata
+    return impl + address_offset, impl + size_offset
+
+
+@functools.cache
+def _storage_offsets() -> tuple[int | None, int | None]:
+    # Unlike a storage that owns its memory, these have their address in one place only.
+    storages = [torch.frombuffer(bytearray(n), dtype=torch.uint8).untyped_storage() for n in (5, 7)]
+    impls = [storage._cdata for storage in storages]
+    addresses = [storage.data_ptr() for storage in storages]
+    return _offset_of(addresses, impls, _STORAGE_BYTES), _offset_of([5, 7], impls, _STORAGE_BYTES)
 
 
 def _offset_of(words: list[int], addresses: list[int], size: int) -> int | None:

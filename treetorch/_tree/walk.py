@@ -44,6 +44,7 @@ from .structure import (
     DictLayout,
     Group,
     IsLeaf,
+    IsNamed,
     Structure,
     as_metadata,
     count_leaves,
@@ -70,14 +71,17 @@ def flatten(
 
 
 def flatten_many(
-    trees: Group, is_leaf: IsLeaf = None, view: View = TREE, /
+    trees: Group, is_leaf: IsLeaf = None, view: View = TREE, is_named: IsNamed = None, /
 ) -> tuple[list[Group], Structure]:
     """For each leaf of the first tree, the group of what every tree has there.
 
     The nodes are checked to agree. What stands opposite a leaf is for the caller to judge, and
-    `is_leaf` is shown a whole group at once.
+    `is_leaf` is shown a whole group at once. The walk also ends at each path that `is_named`.
     """
+    if is_named is not None and is_named(()):
+        return [trees], None
     walk = _Walk(is_leaf, view)
+    walk.is_named = is_named
     structure = walk.many(trees, 0)
     if walk.restarts():
         structure = walk.many(trees, 0)
@@ -194,6 +198,8 @@ class _Walk:
 
     def __init__(self, is_leaf: IsLeaf, view: View) -> None:
         self.is_leaf = is_leaf
+        self.is_named: IsNamed = None
+        self.path: tuple[Hashable, ...] = ()  # kept only for `is_named`
         self.view = view
         self.sorts = view == TREE
         self.leaves: list[Any] = []
@@ -284,12 +290,15 @@ class _Walk:
     ) -> None:
         """Walk each of the children, and put its structure in its place."""
         place = 0
+        keys = () if self.is_named is None else as_metadata(kind, metadata).path_keys(len(children))
         try:
             for place in range(len(children)):
                 child = children[place]
                 if type(child[0] if are_groups else child) is self.leaf_class:
                     self.leaves.append(child)
                     children[place] = None
+                elif self.is_named is not None:
+                    children[place] = self.unless_named(child, keys[place], depth + 1)
                 elif are_groups:
                     children[place] = self.many(child, depth + 1)
                 else:
@@ -297,6 +306,16 @@ class _Walk:
         except Fault as fault:
             fault.prepend([as_metadata(kind, metadata).path_keys(len(children))[place]])
             raise
+
+    def unless_named(self, objs: Group, key: Hashable, depth: int) -> Structure:
+        outer, structure = self.path, None
+        self.path = (*outer, key)
+        if self.is_named is not None and self.is_named(self.path):
+            self.leaves.append(objs)
+        else:
+            structure = self.many(objs, depth)
+        self.path = outer
+        return structure
 
     def along(self, structure: Structure, obj: object, is_prefix: bool) -> None:
         """Follow `structure` down `obj`. A prefix may end above its leaves, but not below."""

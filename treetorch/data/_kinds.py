@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.utils.data import Dataset, IterableDataset, TensorDataset
 
-from .._tree.classes import ARRAY_TYPES
+from .._tree.classes import ARRAY_TYPES, TABLE_ADVICE
 from .._tree.column import Column
 from .._tree.errors import BadArgument, brief
 from .._tree.registry import is_node
@@ -31,8 +31,8 @@ def dataset_length(dataset: Any) -> int:
     if _goes_by_label(dataset):
         raise BadArgument(
             TypeError,
-            f"indexing a {type(dataset).__name__} does not give its rows by position. Pass NumPy "
-            "arrays: np.asarray(column), or a dict with one for each column.",
+            f"indexing a {type(dataset).__name__} does not give its rows by position. "
+            + TABLE_ADVICE,
         )
     return len(dataset)
 

@@ -5,10 +5,12 @@ from typing import TypeVar
 
 from torch.utils.data import Dataset
 
+from .._arrays.sharded import Sharded
 from .._collate.samples import LazySamples
 from .._rows.index import index
-from .._rows.rows import as_rows
+from .._rows.kinds import RAGGED
 from .._rows.selection import Selection
+from .._rows.shards import Shards, rows_of_data
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
 from .._tree.nodes.base import ROWS
@@ -19,7 +21,7 @@ _index = unnamed(index)
 
 
 class TreeDataset(Dataset[T]):
-    """The rows of `tree` as a dataset. A DataLoader reads each batch with one gather a leaf.
+    """The rows of a tree or of `Shards` as a dataset. A batch is read with one gather a leaf.
 
     It works with any `collate_fn`. With `tt.collate`, the batch is never split into samples.
 
@@ -30,8 +32,8 @@ class TreeDataset(Dataset[T]):
     """
 
     @verb
-    def __init__(self, tree: T) -> None:
-        self._rows = as_rows(tree)
+    def __init__(self, tree: T | Shards[T]) -> None:
+        self._rows = rows_of_data(tree)
 
     def __len__(self) -> int:
         return self._rows.count
@@ -39,7 +41,7 @@ class TreeDataset(Dataset[T]):
     @verb
     def __getitem__(self, idx: object) -> T:
         selection = Selection(idx)
-        if selection.view != ROWS:
+        if selection.view != ROWS and Sharded not in map(type, self._rows.leaves):
             return _index(self._rows.build(self._rows.leaves), idx)  # type: ignore[no-any-return]
         return self._rows.build(selection.apply(self._rows))  # type: ignore[no-any-return]
 
@@ -51,7 +53,8 @@ class TreeDataset(Dataset[T]):
         selection = Selection(indices if isinstance(indices, ARRAY_TYPES) else list(indices))
         samples = LazySamples(self._rows.with_leaves(selection.apply(self._rows), len(indices)))
         # Bare arrays go to functions such as `torch.stack`, which take only a real list.
-        return samples.data if self._rows.structure is None else samples
+        is_bare = self._rows.structure is None and self._rows.kinds != [RAGGED]
+        return samples.data if is_bare else samples
 
 
 def dataset_of(tree: T) -> TreeDataset[T]:

@@ -21,6 +21,8 @@ from ..._tree.structure import Group, Structure, leaf_paths
 Attempt: TypeAlias = tuple[list[Any], Sequence[int]]
 # Gives a contiguous tensor of that shape and dtype, or None to leave it to the kernel.
 Allocate = Callable[[tuple[int, ...], torch.dtype], Tensor | None]
+# The bytes of the fill, the multiple, the width or else -1, and whether it goes on the left.
+SegmentPadding = tuple[bytes, int, int, bool]
 
 _compiled: Any = compiled_module(f"{__package__}.compiled")
 
@@ -51,14 +53,24 @@ def gather(leaves: list[Any], idx: object, total: int = -1) -> Attempt:
 
 
 def gather_batches(
-    leaves: list[Any], order: Tensor | range, total: int, size: int
+    leaves: list[Any], order: Tensor | range, total: int, starts: Sequence[int]
 ) -> Iterator[Attempt]:
-    """`gather` of each `size` positions in turn, as tensors that cannot grow: those are quicker."""
-    starts = range(0, len(order), size)
+    """`gather` from each start to the next, as tensors that cannot grow: those are quicker."""
     if is_dynamo_compiling() or _compiled is None:
         return (declined(leaves) for _ in starts)
     gather_span = functools.partial(_compiled.gather, leaves, order, total)
-    return map(gather_span, starts, itertools.count(size, size), itertools.repeat(False))
+    stops = itertools.chain(starts[1:], [len(order)])
+    return map(gather_span, starts, stops, itertools.repeat(False))
+
+
+def gather_segments(source: object, idx: object, padding: SegmentPadding | None) -> Any:
+    """The values and offsets of those rows, or with `padding` one tensor. None if it declines.
+
+    `source` is a pair of values and offsets, or a `Sharded` of such pairs.
+    """
+    if is_dynamo_compiling() or _compiled is None:
+        return None
+    return _compiled.gather_segments(source, idx, padding)
 
 
 def join(groups: Sequence[Group | None], stacks: bool) -> Attempt:

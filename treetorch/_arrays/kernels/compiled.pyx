@@ -14,7 +14,7 @@ from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport isinf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memmove
+from libc.string cimport memcpy, memmove, memset
 
 from . cimport dlpack
 
@@ -22,6 +22,7 @@ import numpy
 import torch
 
 from ..._tree import torch_private
+from .. import sharded
 
 cdef extern from *:
     """
@@ -53,7 +54,9 @@ include "plain.pxi"
 include "memory.pxi"
 include "numbers.pxi"
 include "positions.pxi"
+include "shards.pxi"
 include "gather.pxi"
+include "segments.pxi"
 include "join.pxi"
 include "pad.pxi"
 include "write.pxi"

@@ -19,7 +19,12 @@ def gather(list leaves, idx, int64_t total, int64_t start, int64_t stop, bint ca
             elif is_basic:
                 result = view_of(leaf, idx)
             else:
-                result = gather_leaf(leaf, &source, positions, can_grow)
+                size = bytes_in(positions.count, &source)
+                if not is_long(size, size, SHORT_GATHER):
+                    result = gather_leaf(leaf, &source, positions, can_grow)
+        elif type(leaf) is Sharded and not is_basic:  # however long: torch would copy it twice
+            if locate_sharded_rows(leaf, &source, positions):
+                result = gather_leaf(leaf.model, &source, positions, can_grow)
         if result is None:
             declined.append(len(results))
         results.append(result)
@@ -38,16 +43,15 @@ cdef int64_t rows_of_first_array(list leaves) except -1:
     for leaf in leaves:
         if locate(leaf, &view):
             return view.shape[0]
+        if type(leaf) is Sharded:
+            return leaf.count
     return 0
 
 
 cdef gather_leaf(leaf, View* source, Positions positions, bint can_grow):
     cdef View result = source[0]
-    size = bytes_in(positions.count, source)
-    if is_long(size, size, SHORT_GATHER):
-        return None
     result.shape[0] = positions.count
-    if type(leaf) is Tensor and not can_grow:
+    if type(leaf) is Tensor and not can_grow and bytes_in(positions.count, source) <= MAX_COPY:
         block = new_block(&result)
         copy_rows_at(result.data, source, positions)
         return adopt(block)

@@ -152,23 +152,31 @@ cdef inline void copy_rows(
             copy_row(target + row * size, source + row * step, size)
 
 
+cdef inline void prefetch_row(const char* row, int64_t size) noexcept:
+    cdef int64_t line, reach = min(size, PREFETCHED_BYTES)
+    for line in range((reach + CACHE_LINE - 1) // CACHE_LINE):
+        prefetch(row + line * CACHE_LINE)
+    prefetch(row + reach - 1)
+
+
 cdef void copy_rows_at(char* target, const View* source, Positions positions) noexcept:
+    """From a source without data, the rows come from the `addresses` of the positions."""
     cdef const int64_t* rows = positions.rows
     cdef const char* data = source.data
-    cdef const char* coming
-    cdef int64_t size = source.row_bytes, step = source.step, count = positions.count
-    cdef int64_t place, line, reach = min(size, PREFETCHED_BYTES)
-    cdef int64_t lines = (reach + CACHE_LINE - 1) // CACHE_LINE
+    cdef int64_t place, size = source.row_bytes, step = source.step, count = positions.count
     if size == 0 or count == 0:
         return
-    if positions.is_run:
+    if data == NULL:
+        for place in range(-PREFETCHED_ROWS, count):
+            if place + PREFETCHED_ROWS < count:
+                prefetch_row(positions.addresses[place + PREFETCHED_ROWS], size)
+            if place >= 0:
+                copy_row(target + place * size, positions.addresses[place], size)
+    elif positions.is_run:
         copy_rows(target, data + rows[0] * step, count, size, step)
-        return
-    for place in range(0 if positions.follows else -PREFETCHED_ROWS, count):
-        if place + PREFETCHED_ROWS < positions.known:
-            coming = data + rows[place + PREFETCHED_ROWS] * step
-            for line in range(lines):
-                prefetch(coming + line * CACHE_LINE)
-            prefetch(coming + reach - 1)
-        if place >= 0:
-            copy_row(target + place * size, data + rows[place] * step, size)
+    else:
+        for place in range(0 if positions.follows else -PREFETCHED_ROWS, count):
+            if place + PREFETCHED_ROWS < positions.known:
+                prefetch_row(data + rows[place + PREFETCHED_ROWS] * step, size)
+            if place >= 0:
+                copy_row(target + place * size, data + rows[place] * step, size)

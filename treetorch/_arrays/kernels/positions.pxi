@@ -1,15 +1,49 @@
 # An index as a private copy that is known to be in range, whatever happens to the original.
 
 @cython.final
+@cython.no_gc
 @cython.freelist(4)
 cdef class Positions:
     cdef int64_t* rows
     cdef int64_t count, known  # the rows past `count` are the next batch's, for prefetching
     cdef bint is_run  # of consecutive rows
     cdef bint follows  # a batch, which has prefetched its first rows
+    # Among shards: the one that has each row, its position there, and room for its address.
+    cdef int64_t* shards
+    cdef int64_t* own_rows
+    cdef const char** addresses
+    cdef object bounds
 
     def __dealloc__(self):
         free(self.rows)
+        free(self.shards)
+
+    cdef bint find_shards(self, bounds, int64_t count) except -1:
+        """The caller checks `own_rows`. The leaves of a tree share their bounds, and this work."""
+        cdef View view
+        cdef int64_t place, shard, left, half
+        if not (locate(bounds, &view) and view.dtype == INT64 and view.ndim == 1):
+            return False
+        if not (view.step == sizeof(int64_t) and view.shape[0] - 1 == count > 0):
+            return False
+        if bounds is self.bounds:
+            return True
+        if self.shards == NULL:
+            self.shards = <int64_t*>reserve(self.count * (2 * sizeof(int64_t) + sizeof(char*)))
+            self.own_rows = self.shards + self.count
+            self.addresses = <const char**>(self.own_rows + self.count)
+        starts, left = <const int64_t*>view.data, count
+        memset(self.shards, 0, self.count * sizeof(int64_t))
+        while left > 1:  # all searches advance together, so that none waits for its own last step
+            half = left // 2
+            for place in range(self.count):
+                shard = self.shards[place]
+                self.shards[place] = shard + half * (starts[shard + half] <= self.rows[place])
+            left -= half
+        for place in range(self.count):
+            self.own_rows[place] = self.rows[place] - starts[self.shards[place]]
+        self.bounds = bounds
+        return True
 
 
 cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=INT64_MAX):

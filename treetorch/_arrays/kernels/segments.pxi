@@ -1,0 +1,118 @@
+cdef struct Segment:
+    const char* data
+    int64_t length, step
+
+
+def gather_segments(source, idx, tuple padding):
+    cdef bint is_sharded = type(source) is Sharded
+    cdef View values, offsets
+    cdef Shard alone[2]
+    cdef const Shard* shards = alone
+    cdef LocatedShards located
+    if is_intercepted():
+        return None
+    model_values, model_offsets = source.model if is_sharded else source
+    total = source.count if is_sharded else rows_of_first_array([model_offsets]) - 1
+    cdef Positions positions = read_positions(idx, total)
+    if positions is None:
+        return None
+    if is_sharded:
+        located = located_shards(source, positions)
+        if located is None or len(located.arrays) != 2 * located.count:
+            return None
+        shards, values, offsets = located.shards, located.models[0], located.models[1]
+    elif locate(model_values, &values) and locate(model_offsets, &offsets):
+        alone[0], alone[1] = shard_of(&values), shard_of(&offsets)
+    else:
+        return None
+    if not (values.ndim and offsets.dtype == INT64 and offsets.ndim == 1):
+        return None
+    segments = <Segment*>reserve(positions.count * sizeof(Segment))
+    try:
+        if not locate_segments(segments, shards, values.row_bytes, positions):
+            return None
+        if padding is not None:
+            return padded_segments(segments, positions.count, &values, padding)
+        return joined_segments(segments, positions.count, &values, model_values)
+    finally:
+        free(segments)
+
+
+cdef bint locate_segments(
+    Segment* found, const Shard* shards, int64_t row_bytes, Positions positions
+) noexcept:
+    """Each offset is read once, and checked: the array may be a file that others write to."""
+    cdef int64_t place, row, start, stop
+    cdef bint is_sharded = positions.shards != NULL
+    for place in range(positions.count):
+        values = &shards[2 * positions.shards[place] if is_sharded else 0]
+        offsets, row = values + 1, positions.own_rows[place] if is_sharded else positions.rows[place]
+        if not 0 <= row < offsets.rows - 1:
+            return False
+        memcpy(&start, offsets.data + row * offsets.step, sizeof(int64_t))
+        memcpy(&stop, offsets.data + (row + 1) * offsets.step, sizeof(int64_t))
+        if not 0 <= start <= stop <= values.rows:
+            return False
+        found[place] = Segment(values.data + start * values.step, stop - start, values.step)
+        prefetch_row(found[place].data, min(stop - start, PREFETCHED_BYTES) * row_bytes)
+    return True
+
+
+cdef joined_segments(Segment* segments, int64_t count, View* values, model):
+    cdef View offsets
+    cdef int64_t place, end = 0
+    offsets.dtype, offsets.ndim, offsets.shape[0], values.shape[0] = INT64, 1, count + 1, 0
+    for place in range(count):
+        if segments[place].length > INT64_MAX - values.shape[0]:
+            return None
+        values.shape[0] += segments[place].length
+    if type(model) is Tensor:
+        new_values, new_offsets = new_tensor(values), new_tensor(&offsets)
+    else:
+        new_values, new_offsets = new_array(values, model), new_array(&offsets, NO_OFFSETS)
+    if new_values is None or new_offsets is None:
+        return None
+    (<int64_t*>offsets.data)[0] = 0
+    for place in range(count):
+        copy_segment(values.data + end * values.row_bytes, &segments[place], values.row_bytes)
+        end += segments[place].length
+        (<int64_t*>offsets.data)[place + 1] = end
+    return new_values, new_offsets
+
+
+cdef padded_segments(Segment* segments, int64_t count, View* result, tuple padding):
+    cdef bytes fill = padding[0]
+    cdef int64_t multiple = padding[1], width = padding[2]
+    cdef bint on_left = padding[3] is True
+    cdef int64_t place, size, gap, longest = 0, row_bytes = result.row_bytes
+    cdef char* target
+    for place in range(count):
+        longest = max(longest, segments[place].length)
+    if len(fill) != itemsize(result.dtype) or not 0 < multiple <= INT64_MAX - longest:
+        return None
+    result.shape[0] = width = (longest + multiple - 1) // multiple * multiple if width < 0 else width
+    stack_on(result, count)
+    new = new_tensor(result) if longest <= width else None
+    if new is None:
+        return None
+    for place in range(count):
+        target, size = result.data + place * result.row_bytes, segments[place].length * row_bytes
+        gap = result.row_bytes - size
+        repeat(target if on_left else target + size, gap, fill, len(fill))
+        copy_segment(target + on_left * gap, &segments[place], row_bytes)
+    return new
+
+
+cdef inline void copy_segment(char* target, const Segment* segment, int64_t row_bytes) noexcept:
+    if row_bytes:
+        copy_rows(target, segment.data, segment.length, row_bytes, segment.step)
+
+
+cdef inline void repeat(char* target, int64_t total, const char* item, int64_t size) noexcept:
+    copy_row(target, item, min(size, total))
+    while size < total:
+        memcpy(target + size, target, min(size, total - size))
+        size *= 2
+
+
+cdef object NO_OFFSETS = numpy.empty(0, numpy.int64)

@@ -1,0 +1,95 @@
+# To locate each shard for each batch would take longer than the copy. Nobody else has the views
+# that a `Sharded` holds, so all that can change is where torch keeps the storage of one.
+
+cdef object Sharded = sharded.Sharded, storage_words = torch_private.storage_words
+cdef uint64_t UNCHANGING = 0
+
+cdef struct Shard:
+    const char* data
+    int64_t rows, step
+    const uint64_t* words[2]  # where its storage keeps its address and its size
+    uint64_t seen[2]
+
+
+@cython.final
+@cython.no_gc
+cdef class LocatedShards:
+    cdef Shard* shards  # for each part, its array, or else its values and its offsets
+    cdef int64_t count
+    cdef list arrays  # which keep the storages alive
+    cdef View models[2]
+
+    def __dealloc__(self):
+        free(self.shards)
+
+
+cdef LocatedShards located_shards(leaf, Positions positions):
+    """None unless all are plain, and lie where they did. This may run Python code."""
+    if leaf.located is None:
+        leaf.located = locate_shards(leaf)
+    if leaf.located is False:
+        return None
+    cdef LocatedShards located = leaf.located
+    if not positions.find_shards(leaf.bounds, located.count):
+        return None
+    cdef int64_t place, which, width = len(located.arrays) // located.count
+    for place in range(positions.count):
+        for which in range(width):
+            shard = &located.shards[positions.shards[place] * width + which]
+            if shard.words[0][0] != shard.seen[0] or shard.words[1][0] != shard.seen[1]:
+                leaf.located = None
+                return None
+    return located
+
+
+cdef locate_shards(leaf):
+    cdef LocatedShards located = LocatedShards.__new__(LocatedShards)
+    cdef View view
+    cdef tuple models = tuple(sharded.arrays_in([leaf.model]))
+    cdef int64_t place, width = len(models)
+    located.arrays, located.count = sharded.arrays_in(leaf.parts), len(leaf.parts)
+    if width > 2 or len(located.arrays) != width * located.count:
+        return False
+    for place in range(width):
+        if not (locate(models[place], &located.models[place]) and located.models[place].ndim):
+            return False
+    located.shards = <Shard*>reserve(len(located.arrays) * sizeof(Shard))
+    for place, array in enumerate(located.arrays):
+        words = storage_words(array) if type(array) is Tensor else (<size_t>&UNCHANGING,) * 2
+        model = &located.models[place % width]
+        if not (words and locate(array, &view) and have_like_rows(&view, model)):
+            return False
+        shard = &located.shards[place]
+        shard[0] = shard_of(&view)
+        for which in range(2):
+            shard.words[which] = <const uint64_t*><size_t>(<tuple>words)[which]
+            shard.seen[which] = shard.words[which][0]
+        end = <uint64_t>view.data + (shard.rows - 1) * shard.step + view.row_bytes
+        is_empty = not (shard.rows and view.row_bytes)
+        if type(array) is Tensor and not is_empty and end > shard.seen[0] + shard.seen[1]:
+            return False
+    return located
+
+
+cdef inline Shard shard_of(const View* view) noexcept:
+    cdef Shard shard
+    memset(&shard, 0, sizeof(Shard))
+    shard.data, shard.rows, shard.step = view.data, view.shape[0], view.step
+    return shard
+
+
+cdef bint locate_sharded_rows(leaf, View* model, Positions positions) except -1:
+    """Fill in the `addresses` of the positions."""
+    cdef int64_t place, row
+    located = None if isinstance(leaf.model, tuple) else located_shards(leaf, positions)
+    if located is None:
+        return False
+    cdef const Shard* shards = (<LocatedShards>located).shards
+    for place in range(positions.count):
+        shard, row = &shards[positions.shards[place]], positions.own_rows[place]
+        if not 0 <= row < shard.rows:
+            return False
+        positions.addresses[place] = shard.data + row * shard.step
+    model[0] = (<LocatedShards>located).models[0]
+    model.data = NULL
+    return True

@@ -1,0 +1,84 @@
+"""From the options of a loader or a sampler to its order."""
+
+import numpy as np
+from torch import Tensor
+
+from .._arguments import integer
+from .._arrays.basics import refuse_masked
+from .._tree.classes import NumPyArray
+from .._tree.errors import BadArgument, brief
+from .orders import EpochOrder, GroupedOrder, RowOrder
+
+
+def order_for(
+    count: int,
+    batch_size: int | None,
+    *,
+    shuffle: bool,
+    drop_last: bool,
+    lengths: object,
+    max_tokens: int | None,
+    padded: bool,
+    weights: object,
+    lengths_option: str,
+) -> EpochOrder:
+    """`lengths_option` is what the caller's way to give the lengths is called."""
+    shuffle, drop_last = bool(shuffle), bool(drop_last)
+    if max_tokens is None or batch_size is not None:
+        if batch_size is None:
+            raise BadArgument(TypeError, f"pass batch_size, or max_tokens with {lengths_option}.")
+        batch_size = integer("batch_size", batch_size, 1)
+    if lengths is None:
+        if max_tokens is not None or batch_size is None:
+            raise BadArgument(ValueError, f"max_tokens needs {lengths_option}, to count them by.")
+        checked = None if weights is None else _weights(weights, count)
+        return RowOrder(count, batch_size, shuffle, drop_last, checked)
+    if weights is not None:
+        raise BadArgument(
+            ValueError,
+            f"weights and {lengths_option} exclude each other: grouping gives each row once.",
+        )
+    sizes = _vector("lengths", lengths, count, np.int64)
+    if max_tokens is not None:
+        max_tokens = integer("max_tokens", max_tokens, 1)
+        if drop_last:
+            raise BadArgument(
+                ValueError, "max_tokens and drop_last exclude each other: no batch size is full."
+            )
+        if sizes[row := sizes.argmax()] > max_tokens:
+            raise BadArgument(
+                ValueError,
+                f"row {row} takes {sizes[row]} tokens, more than max_tokens={max_tokens}. "
+                "Cut or leave out such rows, or raise max_tokens.",
+            )
+    return GroupedOrder(sizes, batch_size, max_tokens, bool(padded), shuffle, drop_last)
+
+
+def _weights(given: object, count: int) -> NumPyArray:
+    weights = _vector("weights", given, count, np.float64)
+    if not weights.any():
+        raise BadArgument(ValueError, "all weights are 0, so no row can be drawn.")
+    return weights
+
+
+def _vector(name: str, given: object, count: int, dtype: type) -> NumPyArray:
+    """A finite number for each row, from 0 up."""
+    if isinstance(given, Tensor):
+        given = (given.double() if given.is_floating_point() else given).numpy(force=True)
+    refuse_masked([given])
+    try:
+        array = np.asarray(given)
+    except ValueError:  # nested unevenly
+        array = np.empty(0, object)
+    if array.dtype.kind not in ("iu" if dtype is np.int64 else "biuf"):
+        sort = "integers" if dtype is np.int64 else "numbers"
+        raise BadArgument(TypeError, f"{name} must be {sort}, one a row. Got {brief(given)}.")
+    if array.shape != (count,):
+        raise BadArgument(ValueError, f"{name} has shape {array.shape}, for {count} rows.")
+    array = array.astype(dtype, copy=False)
+    if not (is_fine := (array >= 0) & (array < np.inf)).all():
+        row = is_fine.argmin()
+        raise BadArgument(
+            ValueError, f"{name} must be finite and not negative, but row {row} has {array[row]}."
+        )
+    return array

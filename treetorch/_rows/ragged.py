@@ -1,0 +1,245 @@
+"""`Ragged`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar, final, overload
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arrays.basics import as_tensor, is_numeric, refuse_masked
+from .._arrays.mapped import for_pickling
+from .._arrays.pad import fill_of
+from .._arrays.pad_segments import SegmentPadder
+from .._arrays.pad_spec import Pad
+from .._arrays.segments import (
+    Segments,
+    beside,
+    from_jagged,
+    is_jagged,
+    places_of,
+    segments_of_rows,
+    take_segments,
+    to_jagged,
+    with_offsets,
+)
+from .._move.convert import pin_memory
+from .._move.move import to
+from .._tree import registry
+from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
+from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, located, unnamed, verb
+from .._tree.metadata import Metadata
+from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, View
+from .parts import Part, normalise, positions_in
+
+A = TypeVar("A", Tensor, NumPyArray)
+
+_to, _pin_memory = unnamed(to), unnamed(pin_memory)
+
+
+@final
+class Ragged(Generic[A]):
+    """Rows of different length, end to end: row `i` is `values[offsets[i]:offsets[i + 1]]`.
+
+    It has rows in every verb, and a loader's `pad` makes a dense tensor of each batch of it.
+    Unpadded, a batch is the input of padding-free attention.
+
+    Args:
+        values: A tensor or a NumPy array of numbers, which is not copied. It may be memory-mapped.
+        offsets: Integers that do not decrease, one more than there are rows. Values before the
+            first and after the last are left out.
+
+    Examples:
+        >>> ids = tt.Ragged(torch.tensor([5, 6, 7, 8]), [0, 3, 4])
+        >>> ids[0], ids.positions()
+        (tensor([5, 6, 7]), tensor([0, 1, 2, 0]))
+        >>> tt.index({"ids": ids}, [1, 0])
+        {'ids': Ragged(tensor([8, 5, 6, 7]), tensor([0, 1, 4]))}
+    """
+
+    __slots__ = ("_segments",)
+    __module__ = "treetorch"  # pickles must outlive the private layout
+
+    @verb
+    def __init__(self, values: A, offsets: Array | Sequence[int]) -> None:
+        self._segments = _checked(values, offsets)
+
+    def __init_subclass__(cls) -> None:
+        raise TypeError("Ragged cannot be subclassed. Make it a field of your class.")
+
+    @staticmethod
+    @verb
+    def from_rows(rows: Iterable[object]) -> "Ragged[Any]":
+        """From arrays or lists of numbers, which are copied, or from a jagged nested tensor.
+
+        Lists get the dtypes that `collate` gives them.
+
+        Examples:
+            >>> tt.Ragged.from_rows([[5, 6], [], [7]])
+            Ragged(tensor([5, 6, 7]), tensor([0, 2, 2, 3]))
+        """
+        if is_jagged(rows):
+            return ragged_of(from_jagged(rows))
+        if not isinstance(rows, Iterable):
+            raise BadArgument(TypeError, f"expected a list of rows, got {brief(rows)}.")
+        return ragged_of(segments_of_rows(list(rows)))
+
+    @property
+    def values(self) -> A:
+        """All rows, end to end."""
+        return self._segments.values  # type: ignore[no-any-return]
+
+    @property
+    def offsets(self) -> A:
+        """int64, from 0 to `len(values)`, in the library and on the device of `values`."""
+        return self._segments.offsets  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        return self._segments.rows
+
+    def __iter__(self) -> Iterator[A]:
+        return iter(self._segments.unbind())
+
+    @overload
+    def __getitem__(self, idx: int | np.integer[Any]) -> A: ...
+    @overload
+    def __getitem__(self, idx: slice | Sequence[int] | Array) -> "Ragged[A]": ...
+    @verb
+    def __getitem__(self, idx: object) -> object:
+        """A row, or a `Ragged` of the rows that a slice, positions or a mask select."""
+        try:
+            return select_rows(self, [*map(normalise, idx if isinstance(idx, tuple) else [idx])])
+        except ARRAY_ERRORS as error:
+            raise located(error, ())  # noqa: B904 (it sets the cause)
+
+    def lengths(self) -> A:
+        """The length of each row."""
+        return self._segments.lengths()  # type: ignore[no-any-return]
+
+    def positions(self) -> A:
+        """The place of each value in its row, from 0."""
+        lengths = as_tensor(self.lengths())
+        return beside(places_of(torch.zeros_like(lengths), lengths), self.values)  # type: ignore[no-any-return]
+
+    @verb
+    def padded(self, pad: float | Pad = 0) -> Tensor:
+        """A new dense tensor, with the fill after each row or as a `Pad` says.
+
+        Examples:
+            >>> tt.Ragged.from_rows([[5, 6], [7]]).padded(tt.Pad(-1, side="left"))
+            tensor([[ 5,  6], [-1,  7]])
+        """
+        padder = SegmentPadder(self._segments, fill_of(pad, is_named=True))
+        return padder.take(self._segments, range(len(self)))
+
+    def to_nested(self) -> Tensor:
+        """A jagged nested tensor over the same values."""
+        return to_jagged(self._segments)
+
+    @verb
+    def to(self, *args: object, **kwargs: Any) -> "Ragged[A]":
+        """As `tt.to`, for the frameworks that move a batch by this method."""
+        return _to(self, *args, **kwargs)
+
+    @verb
+    def pin_memory(self) -> "Ragged[A]":
+        """As `tt.pin_memory`. `DataLoader(pin_memory=True)` calls it."""
+        return _pin_memory(self)
+
+    def __repr__(self) -> str:
+        return f"Ragged({self.values!r}, {self.offsets!r})"
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: for_pickling(array) for name, array in self._segments._asdict().items()}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        self._segments = Segments(**state)
+
+
+def ragged_of(segments: Segments) -> Ragged[Any]:
+    ragged: Ragged[Any] = object.__new__(Ragged)
+    ragged._segments = segments
+    return ragged
+
+
+def segments_in(leaf: object) -> Segments:
+    """Of a `Ragged` or a jagged tensor."""
+    return leaf._segments if isinstance(leaf, Ragged) else from_jagged(leaf)
+
+
+def ragged_like(model: object, segments: Segments) -> object:
+    return ragged_of(segments) if type(model) is Ragged else to_jagged(segments)
+
+
+def select_rows(leaf: object, parts: Sequence[Part]) -> object:
+    """An integer and a slice of consecutive rows give views."""
+    segments = segments_in(leaf)
+    wanted = positions_in(parts, segments.rows, "a Ragged")
+    if isinstance(wanted, int):
+        return segments.span(wanted, wanted + 1).values
+    if isinstance(wanted, range):
+        return ragged_like(leaf, segments.span(wanted.start, wanted.stop))
+    return ragged_like(leaf, take_segments(segments, wanted))
+
+
+def _checked(values: Any, offsets: Any) -> Segments:
+    is_dense = isinstance(values, np.ndarray) or (
+        isinstance(values, Tensor) and values.layout is torch.strided and not values.is_nested
+    )
+    if not (is_dense and is_numeric(values) and values.ndim):
+        raise BadArgument(
+            TypeError,
+            f"values must be a dense array of numbers with a dimension, got {brief(values)}. "
+            "Ragged.from_rows takes a list of rows, or a jagged tensor.",
+        )
+    refuse_masked([values, offsets])
+    given = offsets.numpy(force=True) if isinstance(offsets, Tensor) else np.asarray(offsets)
+    if given.ndim != 1 or not len(given):
+        raise BadArgument(
+            ValueError, f"offsets must be a vector of rows + 1 entries, got shape {given.shape}."
+        )
+    if given.dtype.kind not in "iu":
+        raise BadArgument(TypeError, f"offsets must be integers, got {given.dtype}.")
+    if (falls := given[1:] < given[:-1]).any():
+        row = int(falls.argmax())
+        raise BadArgument(
+            ValueError,
+            f"offsets must not decrease, but row {row} is from {given[row]} to {given[row + 1]}. "
+            "For lengths, pass 0 and their cumulative sums.",
+        )
+    first, last = int(given[0]), int(given[-1])
+    if first < 0 or last > len(values):
+        raise BadArgument(
+            ValueError, f"offsets from {first} to {last} reach outside the {len(values)} values."
+        )
+    if isinstance(offsets, Tensor) and offsets.dtype == torch.int64:
+        segments = with_offsets(values, offsets)
+    else:
+        segments = with_offsets(values, given.astype(np.int64, copy=False))
+    return segments if (first, last) == (0, len(values)) else segments.span(0, segments.rows)
+
+
+class _RaggedNode(Node[Ragged[Any], int | None]):
+    """Only the values are a leaf, so nothing casts the offsets. `extra` is how many they are."""
+
+    def flatten(self, obj: Ragged[Any], view: View, holds_arrays: HoldsArrays) -> Flat[int | None]:
+        values, offsets = obj._segments
+        count = len(values) if isinstance(values, ARRAY_TYPES) else None
+        return (values,), Metadata(attrs=("values",), static={"offsets": offsets}, extra=count)
+
+    def unflatten(self, metadata: Metadata[int | None], children: Children) -> Ragged[Any]:
+        (values,), offsets = children, metadata.static["offsets"]
+        if not isinstance(values, ARRAY_TYPES):
+            return ragged_of(Segments(values, offsets))
+        count = int(offsets[-1]) if metadata.extra is None else metadata.extra  # type: ignore[index]
+        if tuple(values.shape[:1]) != (count,):
+            raise Fault(
+                "the values of a Ragged no longer fit its offsets",
+                f"{brief(values)} for {count} values. Select rows with tt.index, or get the Ragged "
+                "whole with is_leaf=lambda x: isinstance(x, tt.Ragged).",
+            )
+        return ragged_of(Segments(values, beside(offsets, values, copy=True)))
+
+
+registry.set_node(_RaggedNode(Ragged, mutable=False))
+torch.serialization.add_safe_globals([Ragged])

@@ -1,0 +1,1 @@
+"""Between trees and tables. Only `verbs` may be imported without pyarrow."""
