@@ -1,19 +1,23 @@
 """Time every verb beside its peers, and print the tables."""
 
 import argparse
+import json
 import os
 import platform
 import re
+import subprocess
+import sys
 from importlib.metadata import version
 
 import torch
 
 import treetorch as tt
 
-from . import batching, buffers, costs, joining, loaders, mapping, report
+from . import batching, buffers, costs, joining, loaders, mapping, report, sequences, shards
 from .isolation import measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
+PACKAGES += ("transformers", "datasets")
 
 
 def setting():
@@ -31,10 +35,19 @@ def setting():
 def compare(pattern, rounds):
     return [
         report.Result(case, *measure_in_new_processes(module, case, rounds))
-        for module in (batching, buffers, joining, loaders, mapping)
+        for module in (batching, sequences, shards, buffers, joining, loaders, mapping)
         for case in module.cases()
         if re.search(pattern, case.name)
     ]
+
+
+def real_data():
+    torch.set_num_threads(1)
+    mapped = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.mapped"]))
+    return {
+        "padding": report.padding_table(sequences.padding_shares()),
+        "scale": report.scale_table(sequences.seconds_to_order(10_000_000), mapped),
+    }
 
 
 def print_costs(rounds):
@@ -61,6 +74,8 @@ def main():
         parser.error("the extensions are not in use, and the benchmark compares both builds.")
     results = compare(options.only, options.rounds)
     sections = {"setting": setting(), "speed": report.speed_table(results)}
+    if not options.only:
+        sections.update(real_data())
     print(*sections.values(), report.detail_table(results), sep="\n\n")
     if options.write_docs:
         report.write_docs(sections)

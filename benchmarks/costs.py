@@ -99,7 +99,7 @@ def growth():
     return {name: [run(name, 1), run(name, 10)] for name in GROWTH}
 
 
-def _resident(field):
+def memory(field):
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
 
@@ -109,9 +109,9 @@ def _measure_growth(name, factor):
     work, bare = GROWTH[name](factor)
     with open("/proc/self/clear_refs", "w") as control:  # resets the peak
         control.write("5")
-    before = _resident("VmRSS")
+    before = memory("VmRSS")
     seconds(work, 1)
-    peak = _resident("VmHWM") - before
+    peak = memory("VmHWM") - before
     rounds = [(seconds(work, 1), seconds(bare, 1)) for _ in range(7)]
     print(*map(statistics.median, zip(*rounds, strict=True)), peak)
 

@@ -44,11 +44,16 @@ def datasets():
     def by_index_tensors(dataset):
         return lambda: iter(DataLoader(dataset, batch_size=None, sampler=order().split(256)))
 
+    def with_batch_sampler():
+        sampler = tt.data.BatchSampler(len(ours), 256, shuffle=True)
+        return iter(DataLoader(ours, batch_sampler=sampler, collate_fn=tt.collate))
+
     one_by_one = {"TensorDataset, sample by sample": by_samples(theirs, default_collate)}
     at_once = {"TensorDataset given index tensors": by_index_tensors(theirs)}
     name = "DataLoader over TreeDataset"
     yield Case(f"{name}, batch_size=256", by_samples(ours, tt.collate), one_by_one)
     yield Case(f"{name}, the same against index tensors", by_samples(ours, tt.collate), at_once)
+    yield Case(f"{name}, with a BatchSampler", with_batch_sampler, at_once)
     yield Case(f"{name}, given index tensors", by_index_tensors(ours), at_once)
 
 

@@ -67,6 +67,21 @@ def detail_table(results):
     return table(["Work", "Time over bare torch", "Speed-up over others"], map(detail_row, results))
 
 
+def padding_table(shares):
+    return table(["Order", "Padding"], [[name, f"{share:.1%}"] for name, share in shares.items()])
+
+
+def scale_table(ordering, mapped):
+    times = {
+        "Making a loader that groups ten million rows by length": ordering[0],
+        "Ordering them for an epoch": ordering[1],
+    }
+    for name, (alone, in_a_worker) in mapped.items():
+        times[f"A shuffled epoch over 1 GiB of memory-mapped `{name}`"] = alone
+        times[f"The same `{name}` in a spawned worker, with its start"] = in_a_worker
+    return table(["Work", "Time"], [[name, duration(time)] for name, time in times.items()])
+
+
 def fixed_cost_table(costs):
     cells = [(f"`{verb}`", duration(time)) for verb, time in costs.items()]
     rows = [sum(cells[start : start + 4], ()) for start in range(0, len(cells), 4)]

@@ -3,6 +3,7 @@
 import importlib
 import re
 
+import pyarrow.parquet as pq
 import pytest
 import torch
 from helpers import ROOT, needs_tracing, run_python
@@ -82,3 +83,12 @@ def test_distributed_training():
     )
     assert "2 ranks agree with one process on 359 rows" in output
     assert number_after("test accuracy", output) > 85
+
+
+def test_language_model(run, tmp_path):
+    output = run("language_model", tmp_path / "predictions.parquet", 1)
+    assert number_after("percent padding", output) < 10
+    assert number_after("next tokens right", output) > 3  # chance is 0.1
+    table = pq.read_table(tmp_path / "predictions.parquet").to_pylist()
+    assert f"wrote {len(table)} rows" in output and len({row["length"] for row in table}) > 50
+    assert all(len(row["prediction"]) == len(row["input_ids"]) == row["length"] for row in table)
