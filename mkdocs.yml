@@ -9,6 +9,7 @@ nav:
   - Rules and limits: rules.md
   - Registering types: registering.md
   - Batching: batching.md
+  - Tables, text and streams: real-data.md
   - Functional code: functional.md
   - Several processes: distributed.md
   - With your framework: frameworks.md
