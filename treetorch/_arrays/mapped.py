@@ -70,6 +70,7 @@ def _unchanged_mappings() -> list[_Mapping]:
     return [
         _Mapping(range(int(start, 16), int(stop, 16)), name, int(at, 16), modes.get(w + s, "r"))
         for start, stop, w, s, at, name in found
+        if Path(name).is_file()  # pinned memory may be the mapping of a device
     ]
 
 
