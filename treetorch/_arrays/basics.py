@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .._tree.classes import Array, NumPyArray
+from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.equality import same
 from .._tree.errors import Fault
 
@@ -94,6 +94,11 @@ def torch_dtype(dtype: torch.dtype | np.dtype[np.generic]) -> torch.dtype:
 
 def common_dtype(tensors: Sequence[torch.Tensor]) -> torch.dtype:
     return functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
+
+
+def is_number_sequence(value: object) -> bool:
+    """An array of numbers that has a length."""
+    return isinstance(value, ARRAY_TYPES) and is_numeric(value) and value.ndim > 0
 
 
 def refuse_masked(arrays: Sequence[object]) -> None:

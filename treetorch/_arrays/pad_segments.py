@@ -16,7 +16,7 @@ class SegmentPadder:
     """For rows like those of `model`. A fill that does not suit them is refused at once."""
 
     def __init__(self, model: Segments, fill: Fill) -> None:
-        self.pad = pad = fill.declared or Pad(fill.value)
+        pad = fill.declared or Pad(fill.value)
         self.fill = Fill(fill.value, True, pad)
         self.empty_shape = padded_shape(pad, [(0, *model.values.shape[1:])])
         dtype = torch_dtype(model.values.dtype)

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief
 from . import kernels
-from .basics import Order, as_positions, as_tensor, gather, is_numeric, is_ordinary
+from .basics import Order, as_positions, as_tensor, gather, is_number_sequence, is_ordinary
 from .join import end_to_end
 from .mapped import for_pickling
 from .numbers import join_number_lists, numbers_to_tensor
@@ -122,7 +122,7 @@ def segments_of_rows(rows: list[Any]) -> Segments:
 
 def _as_array(row: Any, number: int) -> Any:
     array = join_number_lists([row]) if type(row) in (list, tuple) else row
-    if not (isinstance(array, ARRAY_TYPES) and is_numeric(array) and array.ndim):
+    if not is_number_sequence(array):
         raise Fault(
             f"row {number} is not a sequence of numbers",
             f"{brief(row)}. Rows of anything else go in a tt.Column.",

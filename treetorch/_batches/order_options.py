@@ -24,10 +24,10 @@ def order_for(
 ) -> EpochOrder:
     """`lengths_option` is what the caller's way to give the lengths is called."""
     shuffle, drop_last = bool(shuffle), bool(drop_last)
-    if max_tokens is None or batch_size is not None:
-        if batch_size is None:
-            raise BadArgument(TypeError, f"pass batch_size, or max_tokens with {lengths_option}.")
+    if batch_size is not None:
         batch_size = integer("batch_size", batch_size, 1)
+    elif max_tokens is None:
+        raise BadArgument(TypeError, f"pass batch_size, or max_tokens with {lengths_option}.")
     if lengths is None:
         if max_tokens is not None or batch_size is None:
             raise BadArgument(ValueError, f"max_tokens needs {lengths_option}, to count them by.")

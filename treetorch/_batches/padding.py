@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.basics import Order, as_tensor, is_numeric
+from .._arrays.basics import Order, as_tensor, is_number_sequence, is_numeric
 from .._arrays.numbers import join_number_lists
 from .._arrays.pad import Fill, PadOption, fills_for, pad_alike
 from .._arrays.pad_samples import Padding
@@ -74,7 +74,7 @@ def _for_sequences(leaf: Any, kind: Kind, fill: Fill) -> Padder | None:
     told = (x for x in _entries(leaf) if x is not None and (type(x) is not list or x))
     first: Any = next(told, next(_entries(leaf), None))
     first = join_number_lists([first]) if type(first) is list else first
-    if not (isinstance(first, ARRAY_TYPES) and is_numeric(first) and first.ndim):
+    if not is_number_sequence(first):
         return None
     if not all(issubclass(cls, (list, *ARRAY_TYPES)) for cls in set(map(type, _entries(leaf)))):
         rows = enumerate(_entries(leaf))

@@ -27,6 +27,7 @@ from .kinds import (
     Classifier,
     chain,
     check_kinds,
+    check_ragged_dim,
     one_constant,
     require_rows,
     view_along,
@@ -204,8 +205,7 @@ def _has_column_and_array(values: Group) -> bool:
 
 
 def _cat_ragged(values: Group, dim: int, fill: Fill | None) -> object:
-    if dim != 0:
-        raise Fault("a Ragged", f"its rows are in dimension 0, not {dim}. Call padded().")
+    check_ragged_dim(dim)
     joined = join_segments(list(map(segments_in, values)))
     if fill is None or not fill.is_named:
         return ragged_like(values[0], joined)

@@ -116,7 +116,11 @@ def require_rows(leaves: Sequence[object]) -> None:
     for leaf in leaves:
         if isinstance(leaf, (*ARRAY_TYPES, *WHOLE_TYPES, Sharded)) or _is_text(leaf):
             return
-    raise no_rows()
+    raise Fault(
+        "no array",
+        "the tree holds no array, Ragged, Column or list of strings, so it has no rows. "
+        "tt.collate makes tensors of numbers, and tt.Ragged.from_rows takes a list of sequences.",
+    )
 
 
 def _is_text(leaf: object) -> bool:
@@ -124,12 +128,9 @@ def _is_text(leaf: object) -> bool:
     return isinstance(next((x for x in entries if x is not None), None), (str, bytes))
 
 
-def no_rows() -> Fault:
-    return Fault(
-        "no array",
-        "the tree holds no array, Ragged, Column or list of strings, so it has no rows. "
-        "tt.collate makes tensors of numbers, and tt.Ragged.from_rows takes a list of sequences.",
-    )
+def check_ragged_dim(dim: int) -> None:
+    if dim != 0:
+        raise Fault("a Ragged", f"its rows are in dimension 0, not {dim}. Call padded().")
 
 
 def wrong_column_length(length: int, rows: int, where: str = "") -> Fault:

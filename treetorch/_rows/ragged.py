@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric, refuse_masked
+from .._arrays.basics import as_tensor, is_number_sequence, refuse_masked
 from .._arrays.mapped import for_pickling
 from .._arrays.pad import fill_of
 from .._arrays.pad_segments import SegmentPadder
@@ -186,7 +186,7 @@ def _checked(values: Any, offsets: Any) -> Segments:
     is_dense = isinstance(values, np.ndarray) or (
         isinstance(values, Tensor) and values.layout is torch.strided and not values.is_nested
     )
-    if not (is_dense and is_numeric(values) and values.ndim):
+    if not (is_dense and is_number_sequence(values)):
         raise BadArgument(
             TypeError,
             f"values must be a dense array of numbers with a dimension, got {brief(values)}. "

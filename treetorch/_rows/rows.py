@@ -21,6 +21,7 @@ from .kinds import (
     RAGGED,
     Classifier,
     Kind,
+    check_ragged_dim,
     require_rows,
     view_along,
     wrong_column_length,
@@ -79,8 +80,8 @@ class Rows:
         self.structure = structure_in(vars(self).pop("treedef"))
 
     def _count_in(self, leaf: Array, kind: Kind) -> int | None:
-        if kind == RAGGED and self.dim:
-            raise Fault("a Ragged", f"its rows are in dimension 0, not {self.dim}. Call padded().")
+        if kind == RAGGED:
+            check_ragged_dim(self.dim)
         if kind != ARRAY:
             return None if kind == CONSTANT else len(leaf)
         if isinstance(leaf, Tensor) and leaf.is_nested and leaf.layout is torch.strided:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from .._arrays.basics import is_numeric, refuse_masked
+from .._arrays.basics import is_number_sequence, refuse_masked
 from .._arrays.segments import Segments, segments_of_rows
 from .._rows.kinds import ARRAY, COLUMN, RAGGED, Kind
 from .._rows.ragged import Ragged, segments_in
@@ -92,8 +92,7 @@ def _of_segments(segments: Segments) -> Any:
 
 def _of_entries(entries: list[Any]) -> Any:
     """Arrays that differ in their first dimension only keep their dtype."""
-    are_numbers = all(isinstance(x, ARRAY_TYPES) and is_numeric(x) and x.ndim for x in entries)
-    if are_numbers and len({x.shape[1:] for x in entries}) == 1:
+    if all(map(is_number_sequence, entries)) and len({x.shape[1:] for x in entries}) == 1:
         return _of_segments(segments_of_rows(entries))
     return pa.array(entries if are_scalars(entries) else list(map(_in_python, entries)))
 
