@@ -13,7 +13,18 @@ import torch
 
 import treetorch as tt
 
-from . import batching, buffers, costs, joining, loaders, mapping, report, sequences, shards
+from . import (
+    batching,
+    buffers,
+    costs,
+    joining,
+    loaders,
+    mapping,
+    report,
+    sequences,
+    shards,
+    transforms,
+)
 from .isolation import measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
@@ -35,7 +46,7 @@ def setting():
 def compare(pattern, rounds):
     return [
         report.Result(case, *measure_in_new_processes(module, case, rounds))
-        for module in (batching, sequences, shards, buffers, joining, loaders, mapping)
+        for module in (batching, sequences, shards, buffers, joining, loaders, mapping, transforms)
         for case in module.cases()
         if re.search(pattern, case.name)
     ]

@@ -82,6 +82,34 @@ def writing_numpy(kind, ours):
     )
 
 
+def replay_step():
+    """Write one transition and sample 256 as tensors. All get the same rows, drawn beforehand."""
+    values, rows = transition(), torch.randint(CAPACITY, (256,))
+    positions, arrays = rows.numpy(), numpy_buffer()
+    ours = tt.allocate({**values, "reward": np.float32(0)}, CAPACITY)
+    tensordict = TensorDict(tensor_buffer(), [CAPACITY])
+
+    def with_treetorch():
+        tt.assign_(ours, ROW, values)
+        return tt.index(ours, rows)
+
+    def with_numpy(as_result):
+        def step():
+            for key, value in values.items():
+                arrays[key][ROW] = value
+            return {key: as_result(array.take(positions, 0)) for key, array in arrays.items()}
+
+        return step
+
+    def with_a_tensordict():
+        tensordict[ROW] = values
+        return tensordict[rows]
+
+    name = "replay buffer, write a transition and sample 256"
+    yield Case(name, with_treetorch, {"NumPy by hand": with_numpy(torch.from_numpy)})
+    yield Case(f"{name}, against tensordict", with_treetorch, {"tensordict": with_a_tensordict})
+
+
 def reading(name, data, count):
     total = len(next(iter(data.values())))
     tensordict, rows = TensorDict(data, [total]), torch.randperm(total)[:count]
@@ -113,3 +141,4 @@ def cases():
     yield writing_steps("a step of 64 environments", tabular(64))
     frames = {"image": torch.randn(16, 3, 224, 224), "reward": torch.randn(16)}
     yield writing_steps("a step of 16 large images", frames)
+    yield from replay_step()

@@ -5,6 +5,7 @@ from ._arrays.pad_spec import Pad
 from ._batches.batches import iter_batches
 from ._batches.loader import BatchLoader
 from ._batches.rebatch import rebatch
+from ._collate.allocate import allocate
 from ._collate.collate import collate
 from ._collate.uncollate import uncollate
 from ._describe import describe
@@ -37,6 +38,7 @@ __all__ = [
     "Ragged",
     "TensorContainerMixin",
     "TreeError",
+    "allocate",
     "assign_",
     "cat",
     "collate",

@@ -2,8 +2,9 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, overload
 
+from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from .._arguments import choice, inputs, integer
@@ -20,19 +21,84 @@ from .._tree.errors import BadArgument, Fault, verb
 from .._tree.names import is_among
 from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Group, Structure, count_leaves, leaf_paths
+from .._types import Fields
 from .guesses import note_unrounded
 from .leaf import LeafCollator
 from .rules import Join, Rules, added_to_torch_map, is_flag
 from .samples import LazySamples, of_tensors
 
+K = TypeVar("K")
 
+Side = Literal["right", "left"]
+
+
+@overload
+def collate(
+    samples: Iterable[Tensor],
+    /,
+    *,
+    pad: PadOption = ...,
+    pad_side: Side = ...,
+    pad_to_multiple_of: int | None = ...,
+    ragged: Literal[False] = ...,
+    using: None = ...,
+    return_lengths: Literal[False] = ...,
+) -> Tensor: ...
+@overload
+def collate(
+    samples: Iterable[Fields],
+    /,
+    *,
+    pad: PadOption = ...,
+    pad_side: Side = ...,
+    pad_to_multiple_of: int | None = ...,
+    ragged: bool | Iterable[Hashable] = ...,
+    using: None = ...,
+    return_lengths: Literal[False] = ...,
+) -> Fields: ...
+@overload
+def collate(
+    samples: Iterable[Fields],
+    /,
+    *,
+    pad: PadOption = ...,
+    pad_side: Side = ...,
+    pad_to_multiple_of: int | None = ...,
+    ragged: bool | Iterable[Hashable] = ...,
+    using: None = ...,
+    return_lengths: Literal[True],
+) -> tuple[Fields, Fields]: ...
+@overload
+def collate(
+    samples: Iterable[dict[K, Any]],
+    /,
+    *,
+    pad: PadOption = ...,
+    pad_side: Side = ...,
+    pad_to_multiple_of: int | None = ...,
+    ragged: bool | Iterable[Hashable] = ...,
+    using: None = ...,
+    return_lengths: Literal[False] = ...,
+) -> dict[K, Any]: ...
+@overload
+def collate(
+    samples: Iterable[object],
+    /,
+    *,
+    pad: PadOption = ...,
+    pad_side: Side = ...,
+    pad_to_multiple_of: int | None = ...,
+    ragged: bool | Iterable[Hashable] = ...,
+    using: Mapping[Any, Join] | None = ...,
+    return_lengths: bool = ...,
+) -> Any: ...
 @verb
 def collate(
     samples: Iterable[object],
     /,
     *,
     pad: PadOption = None,
-    pad_side: Literal["right", "left"] = "right",
+    pad_side: Side = "right",
     pad_to_multiple_of: int | None = None,
     ragged: bool | Iterable[Hashable] = False,
     using: Mapping[Any, Join] | None = None,

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import numpy as np
 import torch
@@ -15,10 +15,14 @@ from .._tree.errors import Fault, verb
 from .._tree.graph import Graph
 from .._tree.hidden import HiddenArrays
 from .._tree.objects import entries_of, is_object_array
+from .._types import Fields
 from .own_methods import has_method, private_copy
 from .pipeline import convert_tree
 
+K = TypeVar("K")
 T = TypeVar("T")
+
+Numbers = np.ndarray[Any, np.dtype[np.number[Any] | np.bool_]]
 
 
 @verb
@@ -49,6 +53,14 @@ def to_numpy(tree: object) -> Any:
     return convert_tree(tree, _ToNumpy())
 
 
+@overload
+def from_numpy(tree: Numbers) -> Tensor: ...
+@overload
+def from_numpy(tree: Fields) -> Fields: ...
+@overload
+def from_numpy(tree: dict[K, Any]) -> dict[K, Any]: ...
+@overload
+def from_numpy(tree: object) -> Any: ...
 @verb
 def from_numpy(tree: object) -> Any:
     """Turn every numeric NumPy array into a tensor. Arrays of strings and objects stay arrays.

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,14 +14,13 @@ from .._arrays import kernels
 from .._arrays.basics import as_positions, indexable, is_numeric, torch_dtype
 from .._arrays.overlap import Footprint
 from .._arrays.segments import is_jagged, places_of
-from .._tree.builds import flatten_many
 from .._tree.classes import Array
 from .._tree.column import CopiedColumn
 from .._tree.errors import Fault, brief, verb
-from .._tree.nodes.base import ROWS
 from .._tree.structure import Group, each_leaf
 from .._tree.torch_private import autograd_allows_writing
-from .kinds import ARRAY, COLUMN, CONSTANT, RAGGED, Classifier, Kind, one_constant
+from .kinds import ARRAY, COLUMN, CONSTANT, RAGGED, Kind, one_constant
+from .pairing import Everywhere, Pairing
 from .parts import positions_in
 from .ragged import Ragged, segments_in
 from .rows import Rows
@@ -32,25 +31,41 @@ T = TypeVar("T")
 
 Write = Callable[[], None]
 
-_GLANCED_ENTRIES = 64
-
 
 @verb
-def assign_(tree: T, idx: object, values: object) -> T:
+def assign_(tree: T, idx: object, values: object, *, partial: bool = False) -> T:
     """`array[idx] = value` for every array and column of `tree`, which is returned.
 
-    `values` has the structure of `tree`. Its leaves are arrays or numbers that broadcast.
     Everything is checked before anything is written, and no value is truncated or wrapped.
 
+    Args:
+        tree: The arrays and columns to write to.
+        idx: What a tensor takes.
+        values: Has the structure of `tree`, with arrays or numbers that broadcast. A number may
+            also stand for a whole subtree.
+        partial: Let `values` leave fields out. Fields are then matched by name, so a dict may
+            stand for any node, and one that is missing or None is not written.
+
     Examples:
-        >>> buffer = {"obs": torch.zeros(2, 2), "done": torch.zeros(2, dtype=torch.bool)}
-        >>> tt.assign_(buffer, 1, {"obs": torch.ones(2), "done": True})["done"]
-        tensor([False,  True])
+        >>> buffer = {"obs": torch.zeros(2), "done": torch.zeros(2, dtype=torch.bool)}
+        >>> tt.assign_(buffer, 1, {"obs": 0.5, "done": True})
+        {'obs': tensor([0.0000, 0.5000]), 'done': tensor([False,  True])}
+        >>> tt.assign_(buffer, 0, {"obs": 2.0}, partial=True)["obs"]
+        tensor([2.0000, 0.5000])
+        >>> tt.assign_(buffer, buffer["done"], 0)
+        {'obs': tensor([2., 0.]), 'done': tensor([False, False])}
     """
-    classifier = _Targets()
-    pairs, structure = flatten_many([tree, values], classifier.starts_with_column, ROWS)
-    if not kernels.write(pairs, idx):
-        rows = Rows([target for target, _ in pairs], structure, classifier)
+    pairing = Pairing()
+    if partial:
+        pairs, structure = pairing.of_some(tree, values, idx)
+        given = [pair for pair in pairs if pair[0] is not None]
+        if not given:
+            return tree
+    else:
+        pairs, structure = pairing.of_all(tree, values)
+        given = pairs
+    if not kernels.write(given, idx):
+        rows = Rows([target for target, _ in pairs], structure, pairing, any_column=partial)
         for write in filter(None, _writes_left(rows, pairs, idx)):
             write()
     return tree
@@ -85,17 +100,6 @@ def _writes_left(rows: Rows, pairs: list[Group], idx: object) -> list[Write | No
                 return columns
     written = Footprint([target for target, _ in arrays] + ragged)
     return each_leaf(rows.structure, functools.partial(plan, written), pairs, rows.kinds)
-
-
-class _Targets(Classifier):
-    def starts_with_column(self, group: Sequence[object]) -> bool:
-        target = group[0]
-        if not isinstance(target, list):
-            return type(target) is Ragged
-        # A list can be a node only opposite one as long. Otherwise its start says enough.
-        could_be_node = type(group[1]) is list and len(group[1]) == len(target)
-        is_cut = type(target) is list and not could_be_node
-        return self.is_column(target[:_GLANCED_ENTRIES] if is_cut else target)
 
 
 def _plan_array(target: Any, selection: Selection, value: Any, written: Footprint) -> Write:
@@ -198,7 +202,9 @@ def _plan_column(column: list[object], selection: Selection, value: object) -> W
         )
     positions: Any = selection.positions(len(column))
     if isinstance(positions, int):
-        positions, value = [positions], [value]
+        positions, value = [positions], value if type(value) is Everywhere else [value]
+    if type(value) is Everywhere:
+        value = [value.number] * len(positions)
     if len(selection.parts) > 1 or (positions and isinstance(positions[0], list)):
         raise Fault("a column has one dimension", "assign whole rows, with a flat index.")
     if not isinstance(value, list) or len(value) != len(positions):

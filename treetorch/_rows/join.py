@@ -13,17 +13,15 @@ from .._arrays.pad_segments import SegmentPadder
 from .._arrays.segments import join_segments
 from .._tree.builds import flatten_many, unflatten
 from .._tree.classes import ARRAY_TYPES, Array
-from .._tree.column import Column, CopiedColumn
+from .._tree.column import Column
 from .._tree.errors import Fault, kind_differs, verb
-from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Group, Structure, each_leaf
-from .guesses import note_fused_lists, note_tuples_of_text, note_unstacked_lists
+from .guesses import note_fused_lists, note_tuples_of_text
 from .kinds import (
     ARRAY,
     COLUMN,
     CONSTANT,
     RAGGED,
-    WHOLE_TYPES,
     Classifier,
     chain,
     check_kinds,
@@ -35,6 +33,7 @@ from .kinds import (
 )
 from .named_columns import as_column, with_named_columns
 from .ragged import Ragged, ragged_like, segments_in
+from .stacking import Stacker
 
 T = TypeVar("T")
 
@@ -92,42 +91,9 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: PadOption = None) -> T:
         >>> tt.stack([{"w": torch.zeros(2), "act": "relu"}] * 3)["w"].shape
         torch.Size([3, 2])
     """
-    dim = integer("dim", dim)
-    steps = _Steps()
-    steps.gathered = WHOLE_TYPES if dim == 0 else (CopiedColumn, Ragged)
-    groups, structure = flatten_many(inputs(trees), steps.are_gathered, RESHAPE)
-
-    def stack_leaf(values: Group, fill: Fill | None) -> object:
-        if isinstance(values[0], ARRAY_TYPES):
-            return join_arrays(values, dim, fill, stacks=True)
-        if isinstance(values[0], WHOLE_TYPES):
-            if dim != 0:
-                raise Fault("per-row values have one dimension", "stack them along dim=0.")
-            if check_kinds(values, steps) == RAGGED:
-                return own_entries(Column(values))
-            return mark_padded(Column(own_entries(Column(x)) for x in values), values[0], fill)
-        steps.refuse(values[0])
-        return one_constant(
-            values, "To gather what varies, wrap it in tt.Column or use tt.collate."
-        )
-
-    is_simple = dim == 0 and pad is None
-    attempt = kernels.join(groups, stacks=True) if is_simple else kernels.declined(groups)
-    leaves = kernels.finish(structure, attempt, stack_leaf, groups, fills_for(pad, structure))
-    require_rows(leaves)
-    if steps.has_lists and attempt[1] and dim == 0:
-        note_unstacked_lists(structure, groups)
-    return unflatten(structure, leaves)  # type: ignore[no-any-return]
-
-
-class _Steps(Classifier):
-    gathered: tuple[type, ...]
-    has_lists = False
-
-    def are_gathered(self, group: Group) -> bool:
-        if type(group[0]) is list:
-            self.has_lists = True
-        return isinstance(group[0], self.gathered)
+    stacker = Stacker(integer("dim", dim))
+    groups, structure = stacker.flatten(inputs(trees))
+    return unflatten(structure, stacker.stack(structure, groups, pad))  # type: ignore[no-any-return]
 
 
 def cat_groups(

@@ -71,9 +71,9 @@ class Fault(TreeError):  # noqa: N818
 
 
 class BadArgument(Exception):  # noqa: N818
-    """A `TypeError` or `ValueError` about an argument, which does not know its verb yet."""
+    """An error of that `kind` about an argument, which does not know its verb yet."""
 
-    def __init__(self, kind: type[TypeError | ValueError], message: str) -> None:
+    def __init__(self, kind: type[Exception], message: str) -> None:
         super().__init__(message)
         self.kind = kind
 

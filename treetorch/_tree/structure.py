@@ -23,6 +23,8 @@ DictLayout = tuple[list[str], list[str], dict[str, object] | None]
 Group = list[Any]
 IsLeaf = Callable[[Any], bool] | None
 IsNamed = Callable[[tuple[Hashable, ...]], bool] | None
+# From a node, its metadata, its number of children and the value opposite it, to as many values.
+StandIn = Callable[[Any, Metadata[object], int, Any], list[object] | None] | None
 
 
 def branch_of(record: Record, metadata: Metadata[object], children: list[Structure]) -> Branch:

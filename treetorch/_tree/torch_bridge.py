@@ -1,7 +1,10 @@
 """Both directions between the registry and torch's pytree, which `func` and `export` read."""
 
 import base64
+import enum
+import functools
 import io
+import types
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -19,7 +22,12 @@ Context = Metadata[object]
 # Exported programs store their contexts, so every version of this layout must stay readable.
 _CONTEXT_VERSION = 1
 _CARRIED = "__carried__"
-_CARRIED_TYPES = (type(None), str, bool, int, float)
+_PLAIN_TYPES = (type(None), str, bool, int, float)
+_SETTING_TYPES = (torch.dtype, torch.device, enum.Enum)
+_FUNCTION_TYPES = (
+    *(types.FunctionType, types.BuiltinFunctionType, types.MethodType),
+    *(types.MethodDescriptorType, functools.partial),
+)
 
 
 class _Mirror:
@@ -32,12 +40,19 @@ class _Mirror:
     def flatten(self, obj: object) -> tuple[list[object], Context]:
         children, metadata = self.node.flatten(obj, TREE, self.holds_arrays)
         # Raw `vmap` and `grad` refuse leaves that are not tensors, so those ride in the context.
-        # An instance without tensors is a prefix such as `in_dims`, and keeps all its leaves.
-        carried = {i: child for i, child in enumerate(children) if type(child) in _CARRIED_TYPES}
-        if not (carried and self.holds_arrays(list(children))):
-            carried = {}
+        carried = {i: child for i, child in enumerate(children) if self._is_setting(child)}
+        # An instance without tensors may be a prefix such as `in_dims`, which needs its leaves.
+        if carried and not self.holds_arrays(list(children)):
+            carried = {i: child for i, child in carried.items() if _is_function(child)}
         context = metadata.with_static({**metadata.static, _CARRIED: carried})
         return [child for i, child in enumerate(children) if i not in carried], context
+
+    def _is_setting(self, child: object) -> bool:
+        """Stored programs rely on what is not one: a module, a tuple of numbers, a node."""
+        if type(child) in _PLAIN_TYPES or isinstance(child, _SETTING_TYPES) or _is_function(child):
+            return True
+        is_leaf = callable(child) and torch_private.pytree_node(type(child)) is None
+        return is_leaf and not self.holds_arrays(child)
 
     def flatten_with_keys(self, obj: object) -> tuple[list[tuple[object, object]], Context]:
         children, context = self.flatten(obj)
@@ -64,6 +79,12 @@ class _Mirror:
             values.insert(position, value)
         static = {name: value for name, value in context.static.items() if name != _CARRIED}
         return self.node.unflatten(context.with_static(static), values)
+
+
+def _is_function(child: object) -> bool:
+    """Or a list or a tuple of them."""
+    parts = child if isinstance(child, (list, tuple)) and child else [child]
+    return all(isinstance(part, _FUNCTION_TYPES) for part in parts)
 
 
 def _carried(context: Context) -> dict[int, object]:

@@ -45,6 +45,7 @@ from .structure import (
     Group,
     IsLeaf,
     IsNamed,
+    StandIn,
     Structure,
     as_metadata,
     count_leaves,
@@ -71,17 +72,23 @@ def flatten(
 
 
 def flatten_many(
-    trees: Group, is_leaf: IsLeaf = None, view: View = TREE, is_named: IsNamed = None, /
+    trees: Group,
+    is_leaf: IsLeaf = None,
+    view: View = TREE,
+    is_named: IsNamed = None,
+    stand_in: StandIn = None,
+    /,
 ) -> tuple[list[Group], Structure]:
     """For each leaf of the first tree, the group of what every tree has there.
 
     The nodes are checked to agree. What stands opposite a leaf is for the caller to judge, and
     `is_leaf` is shown a whole group at once. The walk also ends at each path that `is_named`.
+    `stand_in` may give the children of a value that is unlike the node opposite it.
     """
     if is_named is not None and is_named(()):
         return [trees], None
     walk = _Walk(is_leaf, view)
-    walk.is_named = is_named
+    walk.is_named, walk.stand_in = is_named, stand_in
     structure = walk.many(trees, 0)
     if walk.restarts():
         structure = walk.many(trees, 0)
@@ -200,6 +207,7 @@ class _Walk:
         self.is_leaf = is_leaf
         self.is_named: IsNamed = None
         self.path: tuple[Hashable, ...] = ()  # kept only for `is_named`
+        self.stand_in: StandIn = None
         self.view = view
         self.sorts = view == TREE
         self.leaves: list[Any] = []
@@ -257,6 +265,11 @@ class _Walk:
         names = _names_to_read(record, kind, metadata)
         for position in range(1, len(objs)):
             if not _read_alike(objs[position], type(first), read_as, names, arity, children):
+                if self.stand_in is not None:
+                    given = self.stand_in(first, as_metadata(kind, metadata), arity, objs[position])
+                    if given is not None:
+                        children += given
+                        continue
                 if not record.accepts(self.record(type(objs[position])), self.view):
                     raise kind_differs(position, objs[position], first)
                 model = children[:arity]

@@ -3,12 +3,15 @@
 import builtins
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from types import UnionType
+from typing import Any, get_origin
 
 from .._tree import builds as walk
 from .._tree.errors import BadArgument, Fault, brief, verb
 from .._tree.structure import IsLeaf, Structure, count_leaves, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef, structure_in
+
+Only = type | UnionType | tuple[type, ...] | Callable[[Any], object] | None
 
 _MISSING = object()
 
@@ -49,15 +52,29 @@ def structure(tree: object, is_leaf: IsLeaf = None) -> TreeDef:
 
 
 @verb
-def map(f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None) -> Any:
+def map(
+    f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None, only: Only = None
+) -> Any:
     """A tree like `tree` with `f(leaf, *others)` for each leaf. Mapping entries match by key.
 
-    Where `tree` has a leaf, the later trees may have a subtree or None.
+    Args:
+        f: Gets a leaf of `tree`, and what each of the `rest` has there.
+        tree: Any tree.
+        *rest: Trees like `tree`. Where it has a leaf, they may have a subtree or None.
+        is_leaf: Says which nodes to take as leaves.
+        only: A class, several, or a predicate. The other leaves of `tree` pass unchanged. An
+            instance of such a class goes to `f` whole, even if it is a node.
 
     Examples:
         >>> tt.tree.map(lambda p, g: p - g, {"w": 3, "b": 2}, {"b": 1, "w": 1})
         {'w': 2, 'b': 1}
+        >>> tt.tree.map(lambda x: x / 2, {"w": torch.ones(1), "heads": 8}, only=torch.Tensor)
+        {'w': tensor([0.5000]), 'heads': 8}
     """
+    if only is not None:
+        is_chosen, is_leaf = _choice(only, is_leaf)
+        groups, skeleton = _side_by_side(tree, rest, is_leaf)
+        return walk.unflatten(skeleton, [f(*g) if is_chosen(g[0]) else g[0] for g in groups])
     if rest:
         groups, skeleton = _side_by_side(tree, rest, is_leaf)
         return walk.unflatten(skeleton, [f(*group) for group in groups])
@@ -82,12 +99,13 @@ def flatten_with_path(
 
 @verb
 def map_with_path(
-    f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None
+    f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None, only: Only = None
 ) -> Any:
     """`map`, with `f(path, leaf, *others)`."""
+    is_chosen, is_leaf = (lambda _: True, is_leaf) if only is None else _choice(only, is_leaf)
     groups, skeleton = _side_by_side(tree, rest, is_leaf)
     pairs = zip(leaf_paths(skeleton), groups, strict=True)
-    return walk.unflatten(skeleton, [f(path, *group) for path, group in pairs])
+    return walk.unflatten(skeleton, [f(path, *g) if is_chosen(g[0]) else g[0] for path, g in pairs])
 
 
 @verb
@@ -139,6 +157,25 @@ def broadcast(prefix_tree: object, full_tree: object, is_leaf: IsLeaf = None) ->
     """
     _, skeleton = walk.flatten(full_tree, is_leaf)
     return walk.unflatten(skeleton, walk.spread_prefix(prefix_tree, skeleton, is_leaf))
+
+
+def _choice(only: Any, is_leaf: IsLeaf) -> tuple[Callable[[Any], object], IsLeaf]:
+    """The test of a leaf that `only` stands for, and the `is_leaf` that goes with it."""
+    # `NDArray` and `list[int]` can be called too, but are no predicates.
+    is_class = isinstance(only, (type, tuple, UnionType)) or get_origin(only) is not None
+    if callable(only) and not is_class:
+        return only, is_leaf
+    try:
+        isinstance(_MISSING, only)
+    except TypeError:
+        raise BadArgument(
+            TypeError, f"only must be a plain class, several, or a predicate, got {only!r}."
+        ) from None
+
+    def is_instance(value: object) -> bool:
+        return isinstance(value, only)
+
+    return is_instance, is_instance if is_leaf is None else lambda x: is_instance(x) or is_leaf(x)
 
 
 def _side_by_side(

@@ -57,7 +57,7 @@ class Node(abc.ABC, Generic[T, E]):
         (model, wanted), (children, actual) = expected, found
         if wanted is not actual:
             children = _match_names(wanted, actual, children, position)
-            _check_static(wanted.static, actual.static, position)
+            check_static(wanted.static, actual.static, position)
         if len(children) != len(model):
             raise differs(
                 position,
@@ -115,7 +115,7 @@ def _check_names(
                 )
 
 
-def _check_static(wanted: dict[str, object], actual: dict[str, object], position: int) -> None:
+def check_static(wanted: dict[str, object], actual: dict[str, object], position: int) -> None:
     _check_names("attribute", wanted, actual, position)
     for name, value in wanted.items():
         if not same(value, actual[name]):

@@ -1,0 +1,72 @@
+"""`allocate`."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeVar, overload
+
+import torch
+from torch import Tensor
+
+from .._arguments import integer, usable_device
+from .._rows.kinds import Classifier
+from .._tree.builds import flatten, unflatten
+from .._tree.column import Column
+from .._tree.errors import unnamed, verb
+from .._tree.nodes.base import RESHAPE
+from .._tree.structure import each_leaf
+from .._types import Fields
+from .collate import collate
+
+K = TypeVar("K")
+
+Shape = SupportsIndex | Sequence[SupportsIndex]
+Device = torch.device | str | int | None
+
+_collate = unnamed(collate)
+
+
+@overload
+def allocate(example: Tensor, shape: Shape, /, *, device: Device = None) -> Tensor: ...
+@overload
+def allocate(example: Fields, shape: Shape, /, *, device: Device = None) -> Fields: ...
+@overload
+def allocate(example: dict[K, Any], shape: Shape, /, *, device: Device = None) -> dict[K, Any]: ...
+@overload
+def allocate(example: object, shape: Shape, /, *, device: Device = None) -> Any: ...
+@verb
+def allocate(example: object, shape: Shape, /, *, device: Device = None) -> Any:
+    """A buffer for `assign_` to fill: zeros like `collate([example] * n)`, with `shape` for `n`.
+
+    Arrays and numbers give tensors, in the dtypes of `collate`: a Python float gives float64.
+    Other leaves give a `Column` of None, which is nested if `shape` has several dimensions.
+
+    Args:
+        example: One entry of the buffer, such as a transition.
+        shape: The leading dimensions: an integer, or several, such as `(steps, environments)`.
+        device: Where the tensors go. By default, that of each tensor of `example`, or the CPU.
+
+    Examples:
+        >>> tt.allocate({"obs": np.ones(3, np.float32), "done": True, "note": "a"}, 2)
+        {'obs': tensor([[0., 0., 0.], [0., 0., 0.]]), 'done': tensor([False, False]),
+         'note': Column([None, None])}
+    """
+    sizes = [integer("shape", n, 0) for n in (shape if isinstance(shape, Sequence) else [shape])]
+    classifier = Classifier()
+    leaves, structure = flatten(_collate([example]), classifier.is_column, RESHAPE)
+    blank = functools.partial(_blank, sizes, usable_device(device), classifier)
+    return unflatten(structure, each_leaf(structure, blank, leaves))
+
+
+def _blank(sizes: list[int], device: Device, classifier: Classifier, one_row: object) -> object:
+    if isinstance(one_row, Tensor):
+        return one_row.new_zeros([*sizes, *one_row.shape[1:]], device=device)
+    if isinstance(one_row, list):
+        return _blank_column(sizes)
+    classifier.refuse(one_row)  # what a function in torch's collate map made
+    return one_row
+
+
+def _blank_column(sizes: list[int]) -> Column[object] | None:
+    if len(sizes) < 2:
+        return Column([None] * sizes[0]) if sizes else None
+    return Column([_blank_column(sizes[1:]) for _ in range(sizes[0])])

@@ -1,0 +1,130 @@
+"""`scan`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arrays.copying import own_entries
+from .._arrays.numbers import is_number_type, numbers_to_tensor
+from .._arrays.segments import is_jagged
+from .._collate.samples import unbind_rows
+from .._describe import dtype_and_shape
+from .._rows.index import cut
+from .._rows.ragged import Ragged, segments_in
+from .._rows.rows import as_rows
+from .._rows.stacking import Stacker
+from .._tree.builds import flatten, flatten_up_to, unflatten
+from .._tree.classes import ARRAY_TYPES
+from .._tree.column import Column
+from .._tree.errors import BadArgument, Fault, brief, differs, structure_differs, verb
+from .._tree.registry import is_node
+from .._tree.structure import Group, Structure, each_leaf
+
+C = TypeVar("C")
+
+
+@verb
+def scan(
+    f: Callable[[C, Any], tuple[C, object]], init: C, xs: object, *, reverse: bool = False
+) -> tuple[C, Any]:
+    """Loop over the rows of `xs` with a carry, as `jax.lax.scan` does. Returns `(carry, ys)`.
+
+    It is a Python loop, so it works inside every transform, and `torch.compile` unrolls it.
+
+    Args:
+        f: `f(carry, x)` returns `(carry, y)`. The arrays and numbers of each `y` are stacked, and
+            its other leaves must stay equal. Without rows, `f` is called once, on zeros, to learn
+            their shapes.
+        init: The first carry. Its structure must stay, as must the shape and dtype of each tensor.
+        xs: A tree with rows. For a number of steps, pass `torch.arange(steps)`.
+        reverse: Go from the last row to the first. `ys` is still in the order of `xs`.
+
+    Examples:
+        >>> discount = lambda later, reward: (reward + later / 2,) * 2
+        >>> tt.func.scan(discount, 0.0, torch.tensor([0.0, 0.0, 4.0]), reverse=True)
+        (tensor(1.), tensor([1., 2., 4.]))
+    """
+    rows = as_rows(xs)
+    steps = unbind_rows(rows) if rows.count else [rows.build(rows.map(_blank_row, _no_entry))]
+    # `f` may write to its carry, as `carry += x` does. That must not reach `init` or an earlier y.
+    leaves, structure = flatten(_copied(init))
+    ys = []
+    for x in steps[::-1] if reverse else steps:
+        result = f(unflatten(structure, leaves), x)
+        if not (isinstance(result, (tuple, list)) and len(result) == 2):
+            raise BadArgument(TypeError, f"f must return a pair (carry, y), got {brief(result)}.")
+        leaves = _next_carry(structure, leaves, result[0])
+        ys.append(_copied(result[1]))
+    stacked = _Outputs(0).of(ys[::-1] if reverse else ys, rows.count)
+    return unflatten(structure, leaves) if rows.count else init, stacked
+
+
+def _blank_row(array: Any) -> object:
+    if type(array) is Ragged or is_jagged(array):
+        return segments_in(array).values  # a row without entries
+    if isinstance(array, Tensor):
+        return array.new_zeros(array.shape[1:])
+    return np.zeros(array.shape[1:], array.dtype)
+
+
+def _no_entry(column: list[object]) -> None:
+    return None
+
+
+def _copied(tree: object) -> object:
+    return own_entries([tree])[0]
+
+
+def _next_carry(structure: Structure, before: list[object], carry: object) -> list[object]:
+    try:
+        after = flatten_up_to(structure, carry)
+        each_leaf(structure, _check_leaf, before, after)
+    except Fault as fault:
+        fault.problem = "the carry that f returns differs from the one it got"
+        raise
+    return after
+
+
+def _check_leaf(before: object, after: object) -> None:
+    """A number may become a tensor, as it does in JAX."""
+    if not (isinstance(before, Tensor) and isinstance(after, Tensor)):
+        if is_node(after):
+            raise structure_differs(after, None)
+    elif before.shape != after.shape or before.dtype != after.dtype:
+        raise differs(
+            1,
+            f"{dtype_and_shape(after)} against {dtype_and_shape(before)}. "
+            "Give init the dtype and shape that f returns.",
+        )
+
+
+class _Outputs(Stacker):
+    advice_on_shapes = "Return the same shape at each step, or wrap it in tt.Column([...])."
+    advice_on_constants = "To gather what varies, wrap it in tt.Column([...])."
+    needs_rows = False
+
+    def of(self, ys: Group, count: int) -> object:
+        groups, structure = self.flatten(ys)
+        leaves = self.stack(structure, each_leaf(structure, _numbers_as_tensors, groups), None)
+        return unflatten(structure, leaves if count else list(map(_without_rows, leaves)))
+
+
+def _numbers_as_tensors(values: Group) -> Group:
+    """Among tensors, a number takes their shape and dtype, as one from `init` needs to."""
+    are_numbers = [is_number_type(type(value)) for value in values]
+    if all(are_numbers):
+        return list(numbers_to_tensor(values).unbind())
+    model = next((value for value in values if isinstance(value, Tensor)), None)
+    if model is None or not any(are_numbers):
+        return values
+    return [
+        torch.full_like(model, value, dtype=torch.result_type(model, value)) if is_number else value
+        for value, is_number in zip(values, are_numbers, strict=True)
+    ]
+
+
+def _without_rows(leaf: Any) -> object:
+    return cut(leaf, [0, 1], 0)[0] if isinstance(leaf, (*ARRAY_TYPES, Column)) else leaf

@@ -1,0 +1,143 @@
+"""A function of trees as torch sees it: a function of some of their tensors."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .._tree.builds import flatten, unflatten
+from .._tree.errors import BadArgument, Fault, brief, verb
+from .._tree.hidden import HiddenArrays
+from .._tree.structure import Structure, each_leaf
+
+Function = Callable[..., object]
+Argnums = int | Sequence[int]
+# The places of the leaves that a transform handles.
+Pick = Callable[[list[Any], Structure], list[int]]
+
+
+class Picked:
+    """A tree, and the tensors in it that a transform handles."""
+
+    def __init__(self, tree: object, pick: Pick) -> None:
+        self.tree = tree
+        self.leaves, self.structure = flatten(tree)
+        self.places = pick(self.leaves, self.structure)
+
+    def tensors(self) -> list[Tensor]:
+        return [self.leaves[place] for place in self.places]
+
+    def other_tensors(self) -> list[int]:
+        """The places of those that were not picked."""
+        if len(self.places) == len(self.leaves):
+            return []
+        picked = set(self.places)
+        return [i for i, x in enumerate(self.leaves) if isinstance(x, Tensor) and i not in picked]
+
+    def with_tensors(self, tensors: Sequence[object]) -> Any:
+        return unflatten(self.structure, _put(list(self.leaves), self.places, tensors))
+
+    def derivative(self, parts: Sequence[object]) -> Any:
+        """The tree with these for the picked tensors, and None for all other leaves."""
+        return unflatten(self.structure, _put([None] * len(self.leaves), self.places, parts))
+
+
+def _put(leaves: list[object], places: list[int], values: Sequence[object]) -> list[object]:
+    for place, value in zip(places, values, strict=True):
+        leaves[place] = value
+    return leaves
+
+
+def all_tensors(leaves: list[Any], structure: Structure) -> list[int]:
+    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
+    if len(places) < len(leaves):
+        each_leaf(structure, HiddenArrays().refuse, leaves)
+    return places
+
+
+def differentiable(leaves: list[Any], structure: Structure) -> list[int]:
+    return [place for place in all_tensors(leaves, structure) if is_inexact(leaves[place])]
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+class Call:
+    """`func`, from the picked tensors of `inputs` to those of its result, and the other tensors.
+
+    A transform must see these too, to take its wrappers off them. With `has_aux`, all of the
+    second result counts among them.
+    """
+
+    def __init__(self, func: Function, inputs: Picked, pick: Pick, has_aux: bool = False) -> None:
+        self.func, self.inputs, self.pick, self.has_aux = func, inputs, pick, has_aux
+
+    def on_tensors(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        result: Any = self.func(*self.inputs.with_tensors(tensors))
+        if self.has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
+            raise BadArgument(
+                TypeError, f"with has_aux, func must return a pair, got {brief(result)}."
+            )
+        self.outputs = Picked(result[0] if self.has_aux else result, self.pick)
+        self.others = self.outputs.other_tensors()
+        others = [self.outputs.leaves[place] for place in self.others]
+        if self.has_aux:
+            self.aux = Picked(result[1], all_tensors)
+            others += self.aux.tensors()
+        return self.outputs.tensors(), others
+
+    def result(self, tensors: Sequence[Tensor], others: Sequence[Tensor]) -> Any:
+        leaves = _put(list(self.outputs.leaves), self.others, others[: len(self.others)])
+        return unflatten(self.outputs.structure, _put(leaves, self.outputs.places, tensors))
+
+    def auxiliary(self, others: Sequence[Tensor]) -> Any:
+        return self.aux.with_tensors(others[len(self.others) :])
+
+
+def to_differentiate(leaves: list[Any], structure: Structure, holder: str) -> list[int]:
+    places = differentiable(leaves, structure)
+    if not places:
+        raise Fault("nothing to differentiate", f"the {holder} holds no floating tensor.")
+    return places
+
+
+floating_inputs = functools.partial(to_differentiate, holder="argument")
+floating_outputs = functools.partial(to_differentiate, holder="result")
+
+
+class Chosen:
+    """The arguments that `argnums` chooses to differentiate."""
+
+    def __init__(self, argnums: Argnums) -> None:
+        self.is_one = isinstance(argnums, int)
+        self.numbers = tuple(argnums) if isinstance(argnums, Iterable) else (argnums,)
+        if not self.numbers or not all(isinstance(number, int) for number in self.numbers):
+            raise BadArgument(TypeError, f"argnums must be an integer or several, got {argnums!r}.")
+
+    def bind(
+        self, func: Function, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> tuple[Function, Picked]:
+        """The others are not taken apart: the function closes over them, and gets None for each."""
+        count = len(args)
+        places = [number % count for number in self.numbers if -count <= number < count]
+        if len(set(places)) != len(self.numbers):
+            raise BadArgument(
+                ValueError, f"argnums {self.numbers} must be distinct among {count} arguments."
+            )
+
+        def bound(*chosen: object) -> object:
+            return func(*[chosen[i] if i in places else x for i, x in enumerate(args)], **kwargs)
+
+        chosen = tuple([x if i in places else None for i, x in enumerate(args)])
+        return bound, Picked(chosen, floating_inputs)
+
+    def derivative(self, inputs: Picked, parts: Sequence[Tensor]) -> object:
+        trees = inputs.derivative(parts)
+        return trees[self.numbers[0]] if self.is_one else tuple([trees[n] for n in self.numbers])
+
+
+def like(func: Function, name: str, transformed: Function) -> Callable[..., Any]:
+    """`transformed`, with the name and docstring of `func`. Its errors start with `name`."""
+    return functools.wraps(func, updated=())(verb(transformed, name))
