@@ -1,5 +1,7 @@
 """Reading and writing some rows of a large tree."""
 
+import itertools
+
 import numpy as np
 import torch
 from tensordict import TensorDict
@@ -82,32 +84,38 @@ def writing_numpy(kind, ours):
     )
 
 
-def replay_step():
-    """Write one transition and sample 256 as tensors. All get the same rows, drawn beforehand."""
-    values, rows = transition(), torch.randint(CAPACITY, (256,))
-    positions, arrays = rows.numpy(), numpy_buffer()
-    ours = tt.allocate({**values, "reward": np.float32(0)}, CAPACITY)
-    tensordict = TensorDict(tensor_buffer(), [CAPACITY])
+def replaying(capacity):
+    """Write one transition and sample 256 as tensors. Each step has new rows, drawn beforehand."""
+    values, drawn = transition(), torch.randint(capacity, (1024, 256))
+    ours = tt.allocate({**values, "reward": np.float32(0)}, capacity)
+    for column in ours.values():
+        column.random_(2)
+    arrays = {key: column.numpy().copy() for key, column in ours.items()}
+    tensordict = TensorDict(ours, [capacity]).clone()
 
-    def with_treetorch():
-        tt.assign_(ours, ROW, values)
+    def with_treetorch(row, rows):
+        tt.assign_(ours, row, values)
         return tt.index(ours, rows)
 
-    def with_numpy(as_result):
-        def step():
-            for key, value in values.items():
-                arrays[key][ROW] = value
-            return {key: as_result(array.take(positions, 0)) for key, array in arrays.items()}
+    def with_numpy(row, rows):
+        for key, value in values.items():
+            arrays[key][row] = value
+        return {key: torch.from_numpy(array.take(rows, 0)) for key, array in arrays.items()}
 
-        return step
-
-    def with_a_tensordict():
-        tensordict[ROW] = values
+    def with_a_tensordict(row, rows):
+        tensordict[row] = values
         return tensordict[rows]
 
-    name = "replay buffer, write a transition and sample 256"
-    yield Case(name, with_treetorch, {"NumPy by hand": with_numpy(torch.from_numpy)})
-    yield Case(f"{name}, against tensordict", with_treetorch, {"tensordict": with_a_tensordict})
+    def stepping(step, samples):
+        steps = itertools.cycle(zip(drawn[:, 0].tolist(), samples, strict=True))
+        return lambda: step(*next(steps))
+
+    peers = {
+        "NumPy by hand": stepping(with_numpy, drawn.numpy()),
+        "tensordict": stepping(with_a_tensordict, drawn),
+    }
+    name = f"a step of a replay buffer of {capacity:,} transitions"
+    return Case(name, stepping(with_treetorch, drawn), peers)
 
 
 def reading(name, data, count):
@@ -141,4 +149,4 @@ def cases():
     yield writing_steps("a step of 64 environments", tabular(64))
     frames = {"image": torch.randn(16, 3, 224, 224), "reward": torch.randn(16)}
     yield writing_steps("a step of 16 large images", frames)
-    yield from replay_step()
+    yield from map(replaying, (CAPACITY, 1_000_000))

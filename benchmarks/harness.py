@@ -64,7 +64,7 @@ def measure(case, rounds):
     contenders = {OURS: case.ours, **case.peers, **case.others}
     expected = values_of(case.ours())
     assert expected, case.name
-    for name, function in contenders.items():
+    for name, function in {**case.peers, **case.others}.items():
         check_equal(f"{case.name}, {name}", function(), expected)
     del expected
     if case.limit is not None:

@@ -1,9 +1,11 @@
 """`allocate`."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeVar, overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +24,7 @@ K = TypeVar("K")
 Shape = SupportsIndex | Sequence[SupportsIndex]
 Device = torch.device | str | int | None
 
+_HUGE_PAGES_FROM = 1 << 22  # bytes, as in NumPy
 _collate = unnamed(collate)
 
 
@@ -59,11 +62,22 @@ def allocate(example: object, shape: Shape, /, *, device: Device = None) -> Any:
 
 def _blank(sizes: list[int], device: Device, classifier: Classifier, one_row: object) -> object:
     if isinstance(one_row, Tensor):
-        return one_row.new_zeros([*sizes, *one_row.shape[1:]], device=device)
+        return _zeros_like(one_row, [*sizes, *one_row.shape[1:]], device)
     if isinstance(one_row, list):
         return _blank_column(sizes)
     classifier.refuse(one_row)  # what a function in torch's collate map made
     return one_row
+
+
+def _zeros_like(model: Tensor, shape: list[int], device: Device) -> Tensor:
+    """NumPy asks for huge pages, from which scattered rows are read faster. Torch does not."""
+    size = math.prod(shape) * model.itemsize
+    is_on_cpu = model.is_cpu if device is None else torch.device(device).type == "cpu"
+    is_plain = type(model) is Tensor and model.layout is torch.strided and not model.is_quantized
+    if size < _HUGE_PAGES_FROM or not (is_on_cpu and is_plain):
+        return model.new_zeros(shape, device=device)
+    storage = torch.from_numpy(np.zeros(size, np.uint8)).untyped_storage()
+    return model.new_empty(0, device="cpu").set_(storage, 0, shape)
 
 
 def _blank_column(sizes: list[int]) -> Column[object] | None:

@@ -14,6 +14,7 @@ from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, verb
 from .._tree.nodes.base import ROWS
 from .kinds import Classifier, column_like
+from .parts import needs_no_preparing
 from .ragged import Ragged, ragged_like, segments_in
 from .rows import Rows, as_rows
 from .selection import Selection
@@ -47,7 +48,7 @@ def index(tree: T | Shards[T], idx: object) -> T:
     if type(tree) is Shards:
         rows = rows_of_data(tree)
         return rows.build(Selection(idx).apply(rows))  # type: ignore[no-any-return]
-    selection = None if type(idx) is int else Selection(idx)  # an integer needs no preparing
+    selection = None if needs_no_preparing(idx) else Selection(idx)
     classifier = Classifier()
     leaves, structure = flatten(tree, classifier.is_column, selection.view if selection else ROWS)
     attempt = selection.attempt(leaves) if selection else kernels.gather(leaves, idx)

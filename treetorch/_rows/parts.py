@@ -14,6 +14,8 @@ from .._tree.errors import BadArgument, Fault, brief
 
 Part = int | slice | Tensor | EllipsisType | None
 
+_INT64 = np.dtype(np.int64)
+
 
 def normalise(part: object) -> Part:
     if part is None or part is Ellipsis or isinstance(part, int):
@@ -39,6 +41,13 @@ def normalise(part: object) -> Part:
             TypeError, "uint8 is a mask to torch but positions to NumPy. Use bool or int64."
         )
     return part if part.dtype == torch.bool else part.long()
+
+
+def needs_no_preparing(idx: object) -> bool:
+    """Whether the kernel reads it as it is: an integer, or a vector of int64."""
+    if type(idx) is Tensor:
+        return idx.dtype is torch.int64 and idx.ndim == 1
+    return type(idx) is int or (type(idx) is np.ndarray and idx.dtype == _INT64 and idx.ndim == 1)
 
 
 def _as_index(entries: Sequence[object]) -> Tensor:

@@ -174,9 +174,47 @@ cdef void copy_rows_at(char* target, const View* source, Positions positions) no
                 copy_row(target + place * size, positions.addresses[place], size)
     elif positions.is_run:
         copy_rows(target, data + rows[0] * step, count, size, step)
-    else:
+    elif size > 2 * CACHE_LINE:
         for place in range(0 if positions.follows else -PREFETCHED_ROWS, count):
             if place + PREFETCHED_ROWS < positions.known:
                 prefetch_row(data + rows[place + PREFETCHED_ROWS] * step, size)
             if place >= 0:
-                copy_row(target + place * size, data + rows[place] * step, size)
+                memcpy(target + place * size, data + rows[place] * step, size)
+    elif size > 64:
+        copy_short_rows_at(target, source, positions, size, 64)
+    elif size > 32:
+        copy_short_rows_at(target, source, positions, size, 32)
+    elif size > 16:
+        copy_short_rows_at(target, source, positions, size, 16)
+    elif size > 8:
+        copy_short_rows_at(target, source, positions, size, 8)
+    elif size == 8:
+        copy_short_rows_at(target, source, positions, 8, 8)
+    elif size >= 4:
+        copy_short_rows_at(target, source, positions, size, 4)
+    elif size >= 2:
+        copy_short_rows_at(target, source, positions, size, 2)
+    else:
+        copy_short_rows_at(target, source, positions, 1, 1)
+
+
+cdef inline void copy_short_rows_at(
+    char* target, const View* source, Positions positions, int64_t size, int64_t piece
+) noexcept:
+    """A row is its first and its last `piece` bytes. That is a constant, so they need no call."""
+    cdef const int64_t* rows = positions.rows
+    cdef const char* data = source.data
+    cdef int64_t place, step = source.step, count = positions.count, known = positions.known
+    for place in range(0 if positions.follows else -PREFETCHED_ROWS, count):
+        if place + PREFETCHED_ROWS < known:
+            row = data + rows[place + PREFETCHED_ROWS] * step
+            prefetch(row)
+            if piece == CACHE_LINE:
+                prefetch(row + CACHE_LINE)
+            if size > 8:
+                prefetch(row + size - 1)
+        if place >= 0:
+            row = data + rows[place] * step
+            memcpy(target, row, piece)
+            memcpy(target + size - piece, row + size - piece, piece)
+            target += size
