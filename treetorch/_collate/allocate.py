@@ -77,7 +77,7 @@ def _zeros_like(model: Tensor, shape: list[int], device: Device) -> Tensor:
     if size < _HUGE_PAGES_FROM or not (is_on_cpu and is_plain):
         return model.new_zeros(shape, device=device)
     storage = torch.from_numpy(np.zeros(size, np.uint8)).untyped_storage()
-    return model.new_empty(0, device="cpu").set_(storage, 0, shape)
+    return model.new_empty(0, device="cpu").set_(storage).resize_(shape)
 
 
 def _blank_column(sizes: list[int]) -> Column[object] | None:

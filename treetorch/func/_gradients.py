@@ -9,7 +9,7 @@ from torch import Tensor
 from .._tree.builds import unflatten
 from .._tree.errors import BadArgument, brief, verb
 from .._tree.structure import Structure
-from ._tensors import Argnums, Call, Chosen, Function, like
+from ._tensors import Argnums, Call, Chosen, Function, bundle, like
 
 A = TypeVar("A")
 P = ParamSpec("P")
@@ -89,12 +89,8 @@ def grad(
 def _with_gradient(func: Function, chosen: Chosen, has_aux: bool) -> Callable[..., Any]:
     def differentiated(*args: object, **kwargs: object) -> tuple[object, object]:
         call = Call(*chosen.bind(func, args, kwargs), _one_tensor, has_aux)
-
-        def scalar(tensors: list[Tensor]) -> object:
-            [value], others = call.on_tensors(tensors)
-            return (value, others) if has_aux else value
-
-        parts, value = torch.func.grad_and_value(scalar, has_aux=has_aux)(call.inputs.tensors())
+        transform = torch.func.grad_and_value(call.on_tensors_with_aux, has_aux=has_aux)
+        parts, value = transform(bundle(call.inputs.tensors()))
         gradient = chosen.derivative(call.inputs, parts)
         return (value[0], call.auxiliary(value[1])) if has_aux else value, gradient
 

@@ -8,7 +8,7 @@ import torch
 
 from .._arguments import integer
 from .._tree.errors import verb
-from ._tensors import Argnums, Call, Chosen, Function, floating_outputs, like
+from ._tensors import Argnums, Call, Chosen, Function, bundle, floating_outputs, like
 
 P = ParamSpec("P")
 
@@ -76,8 +76,12 @@ def _jacobian(
 ) -> Function:
     def jacobian(*args: object, **kwargs: object) -> object:
         call = Call(*chosen.bind(func, args, kwargs), floating_outputs, has_aux)
-        blocks, others = transform(call.on_tensors, has_aux=True)(call.inputs.tensors())
-        tree = call.outputs.derivative([chosen.derivative(call.inputs, row) for row in blocks])
+        results = transform(call.on_tensors_with_aux, has_aux=has_aux)(
+            bundle(call.inputs.tensors())
+        )
+        blocks, others = results if has_aux else (results, [])
+        rows = [blocks] if len(call.outputs.places) == 1 else blocks
+        tree = call.outputs.derivative([chosen.derivative(call.inputs, row) for row in rows])
         return (tree, call.auxiliary(others)) if has_aux else tree
 
     return jacobian

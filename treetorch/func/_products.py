@@ -10,12 +10,20 @@ from torch import Tensor
 
 from .._tree.builds import flatten_many
 from .._tree.equality import same
-from .._tree.errors import BadArgument, Fault, brief, verb
+from .._tree.errors import BadArgument, Fault, brief, located, verb
 from .._tree.metadata import Metadata
 from .._tree.nodes.base import TREE
-from .._tree.structure import Group, Structure, each_leaf
+from .._tree.structure import Group, Structure, each_leaf, leaf_paths
 from .._tree.tracing import one_of
-from ._tensors import Call, Function, Picked, floating_inputs, floating_outputs, is_inexact
+from ._tensors import (
+    Call,
+    Function,
+    Picked,
+    bundle,
+    floating_inputs,
+    floating_outputs,
+    unbundle,
+)
 
 
 @verb
@@ -51,15 +59,17 @@ def jvp(
             "primals and tangents are tuples of arguments, such as (params,). "
             f"Got {brief(primals)} and {brief(tangents)}.",
         )
-    call = Call(func, Picked(tuple(primals), floating_inputs), floating_outputs, has_aux)
-    pairs, structure = _side_by_side(call.inputs, tuple(tangents))
-    if len(call.inputs.places) < len(pairs):
+    arguments = tuple(primals)
+    pairs, structure = _side_by_side(arguments, tuple(tangents))
+    inputs = Picked(arguments, floating_inputs, ([primal for primal, _ in pairs], structure))
+    if len(inputs.places) < len(pairs):
         each_leaf(structure, functools.partial(_refuse_lost_tangent, one_of(list(primals))), pairs)
-    directions = _directions(call.inputs, pairs, structure)
+    directions = _directions(inputs, pairs, structure)
+    call = Call(func, inputs, floating_outputs, has_aux)
     tensors, parts, others = torch.func.jvp(  # type: ignore[misc]
-        call.on_tensors, (call.inputs.tensors(),), (directions,), strict=strict, has_aux=True
+        call.on_each, tuple(inputs.tensors()), tuple(directions), strict=strict, has_aux=True
     )
-    results = call.result(tensors, others), call.outputs.derivative(parts)
+    results = call.result(tensors, others), call.outputs.derivative(unbundle(parts))
     return (*results, call.auxiliary(others)) if has_aux else results
 
 
@@ -77,22 +87,22 @@ def vjp(func: Function, *primals: object, has_aux: bool = False) -> tuple[Any, .
     """
     call = Call(func, Picked(primals, floating_inputs), floating_outputs, has_aux)
     tensors, pull_back_tensors, others = torch.func.vjp(  # type: ignore[misc]
-        call.on_tensors, call.inputs.tensors(), has_aux=True
+        call.on_each, *call.inputs.tensors(), has_aux=True
     )
 
     def pull_back(
         cotangents: object, retain_graph: bool = True, create_graph: bool | None = None
     ) -> object:
-        directions = _directions(call.outputs, *_side_by_side(call.outputs, cotangents))
-        [parts] = pull_back_tensors(directions, retain_graph, create_graph)
+        directions = _directions(call.outputs, *_side_by_side(call.outputs.tree, cotangents))
+        parts = pull_back_tensors(bundle(directions), retain_graph, create_graph)
         return call.inputs.derivative(parts)
 
     results = call.result(tensors, others), verb(pull_back, "vjp")
     return (*results, call.auxiliary(others)) if has_aux else results
 
 
-def _side_by_side(primal: Picked, tangent: object) -> tuple[list[Group], Structure]:
-    return flatten_many([primal.tree, tangent], None, TREE, None, _spread_none)
+def _side_by_side(primal: object, tangent: object) -> tuple[list[Group], Structure]:
+    return flatten_many([primal, tangent], None, TREE, None, _spread_none)
 
 
 def _spread_none(
@@ -102,28 +112,25 @@ def _spread_none(
 
 
 def _directions(primal: Picked, pairs: list[Group], structure: Structure) -> list[Tensor]:
-    checked = each_leaf(structure, _direction, pairs)
-    return [checked[place] for place in primal.places]
-
-
-def _direction(pair: Group) -> Any:
-    primal, tangent = pair
-    if not (isinstance(primal, Tensor) and is_inexact(primal)):
-        return None
-    if tangent is None:
-        return torch.zeros_like(primal)
-    if not (isinstance(tangent, Tensor) and tangent.shape == primal.shape and is_inexact(tangent)):
-        raise Fault(
-            "a bad tangent",
-            f"{brief(tangent)} against {brief(primal)}. Pass a floating tensor of that shape.",
-        )
-    return tangent
+    """The tangent of each picked tensor."""
+    directions = []
+    for place in primal.places:
+        tensor, tangent = pairs[place]
+        if tangent is None:
+            tangent = torch.zeros_like(tensor)
+        elif not (_is_floating_tensor(tangent) and tangent.shape == tensor.shape):
+            advice = (
+                f"{brief(tangent)} against {brief(tensor)}. Pass a floating tensor of that shape."
+            )
+            raise located(Fault("a bad tangent", advice), leaf_paths(structure)[place])
+        directions.append(tangent)
+    return directions
 
 
 def _refuse_lost_tangent(is_argument: Callable[[object], bool], pair: Group) -> None:
     """A float that a mapping of the tensors has carried over from the primal is no tangent."""
     primal, tangent = pair
-    if isinstance(primal, Tensor) and is_inexact(primal):
+    if _is_floating_tensor(primal):
         return
     if _is_floating(tangent) and (is_argument(primal) or not same(primal, tangent)):
         raise Fault(
@@ -135,4 +142,8 @@ def _refuse_lost_tangent(is_argument: Callable[[object], bool], pair: Group) -> 
 def _is_floating(value: object) -> bool:
     if isinstance(value, (np.ndarray, np.generic)):
         return value.dtype.kind in "fc"
-    return is_inexact(value) if isinstance(value, Tensor) else isinstance(value, (float, complex))
+    return _is_floating_tensor(value) or isinstance(value, (float, complex))
+
+
+def _is_floating_tensor(value: object) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())

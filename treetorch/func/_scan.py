@@ -75,7 +75,7 @@ def _no_entry(column: list[object]) -> None:
 
 
 def _copied(tree: object) -> object:
-    return own_entries([tree])[0]
+    return tree.clone() if type(tree) is Tensor else own_entries([tree])[0]
 
 
 def _next_carry(structure: Structure, before: list[object], carry: object) -> list[object]:

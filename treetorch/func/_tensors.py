@@ -15,17 +15,31 @@ Function = Callable[..., object]
 Argnums = int | Sequence[int]
 # The places of the leaves that a transform handles.
 Pick = Callable[[list[Any], Structure], list[int]]
+# One tensor alone, or a list of none or several. Torch walks it many times, and each list is slow.
+Bundle = Any
+
+
+def bundle(tensors: list[Tensor]) -> Bundle:
+    return tensors[0] if len(tensors) == 1 else tensors
+
+
+def unbundle(tensors: Bundle) -> Sequence[Tensor]:
+    return [tensors] if isinstance(tensors, Tensor) else tensors
 
 
 class Picked:
     """A tree, and the tensors in it that a transform handles."""
 
-    def __init__(self, tree: object, pick: Pick) -> None:
+    def __init__(
+        self, tree: object, pick: Pick, flat: tuple[list[Any], Structure] | None = None
+    ) -> None:
         self.tree = tree
-        self.leaves, self.structure = flatten(tree)
+        self.leaves, self.structure = flat or flatten(tree)
         self.places = pick(self.leaves, self.structure)
 
     def tensors(self) -> list[Tensor]:
+        if len(self.places) == len(self.leaves):
+            return self.leaves
         return [self.leaves[place] for place in self.places]
 
     def other_tensors(self) -> list[int]:
@@ -36,7 +50,7 @@ class Picked:
         return [i for i, x in enumerate(self.leaves) if isinstance(x, Tensor) and i not in picked]
 
     def with_tensors(self, tensors: Sequence[object]) -> Any:
-        return unflatten(self.structure, _put(list(self.leaves), self.places, tensors))
+        return unflatten(self.structure, _put(self.leaves, self.places, tensors))
 
     def derivative(self, parts: Sequence[object]) -> Any:
         """The tree with these for the picked tensors, and None for all other leaves."""
@@ -44,6 +58,9 @@ class Picked:
 
 
 def _put(leaves: list[object], places: list[int], values: Sequence[object]) -> list[object]:
+    if len(places) == len(leaves):
+        return list(values)
+    leaves = list(leaves)
     for place, value in zip(places, values, strict=True):
         leaves[place] = value
     return leaves
@@ -51,17 +68,28 @@ def _put(leaves: list[object], places: list[int], values: Sequence[object]) -> l
 
 def all_tensors(leaves: list[Any], structure: Structure) -> list[int]:
     places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Tensor)]
-    if len(places) < len(leaves):
-        each_leaf(structure, HiddenArrays().refuse, leaves)
+    return _unless_hidden(places, leaves, structure)
+
+
+def differentiable(leaves: list[Any], structure: Structure, holder: str) -> list[int]:
+    places = [
+        place
+        for place, leaf in enumerate(leaves)
+        if isinstance(leaf, Tensor) and (leaf.is_floating_point() or leaf.is_complex())
+    ]
+    if not _unless_hidden(places, leaves, structure):
+        raise Fault("nothing to differentiate", f"the {holder} holds no floating tensor.")
     return places
 
 
-def differentiable(leaves: list[Any], structure: Structure) -> list[int]:
-    return [place for place in all_tensors(leaves, structure) if is_inexact(leaves[place])]
+floating_inputs = functools.partial(differentiable, holder="argument")
+floating_outputs = functools.partial(differentiable, holder="result")
 
 
-def is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
+def _unless_hidden(places: list[int], leaves: list[Any], structure: Structure) -> list[int]:
+    if len(places) < len(leaves):
+        each_leaf(structure, HiddenArrays().refuse, leaves)
+    return places
 
 
 class Call:
@@ -74,8 +102,8 @@ class Call:
     def __init__(self, func: Function, inputs: Picked, pick: Pick, has_aux: bool = False) -> None:
         self.func, self.inputs, self.pick, self.has_aux = func, inputs, pick, has_aux
 
-    def on_tensors(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        result: Any = self.func(*self.inputs.with_tensors(tensors))
+    def on_tensors(self, tensors: Bundle) -> tuple[Bundle, list[Tensor]]:
+        result: Any = self.func(*self.inputs.with_tensors(unbundle(tensors)))
         if self.has_aux and not (isinstance(result, (tuple, list)) and len(result) == 2):
             raise BadArgument(
                 TypeError, f"with has_aux, func must return a pair, got {brief(result)}."
@@ -86,25 +114,25 @@ class Call:
         if self.has_aux:
             self.aux = Picked(result[1], all_tensors)
             others += self.aux.tensors()
-        return self.outputs.tensors(), others
+        return bundle(self.outputs.tensors()), others
 
-    def result(self, tensors: Sequence[Tensor], others: Sequence[Tensor]) -> Any:
-        leaves = _put(list(self.outputs.leaves), self.others, others[: len(self.others)])
-        return unflatten(self.outputs.structure, _put(leaves, self.outputs.places, tensors))
+    def on_tensors_with_aux(self, tensors: Bundle) -> object:
+        """For a transform that returns no other tensors but those of `aux`, if there is one."""
+        results = self.on_tensors(tensors)
+        return results if self.has_aux else results[0]
+
+    def on_each(self, *tensors: Tensor) -> tuple[Bundle, list[Tensor]]:
+        return self.on_tensors(tensors)
+
+    def result(self, tensors: Bundle, others: Sequence[Tensor]) -> Any:
+        outputs = self.outputs
+        leaves = _put(outputs.leaves, outputs.places, unbundle(tensors))
+        if self.others:
+            leaves = _put(leaves, self.others, others[: len(self.others)])
+        return unflatten(outputs.structure, leaves)
 
     def auxiliary(self, others: Sequence[Tensor]) -> Any:
         return self.aux.with_tensors(others[len(self.others) :])
-
-
-def to_differentiate(leaves: list[Any], structure: Structure, holder: str) -> list[int]:
-    places = differentiable(leaves, structure)
-    if not places:
-        raise Fault("nothing to differentiate", f"the {holder} holds no floating tensor.")
-    return places
-
-
-floating_inputs = functools.partial(to_differentiate, holder="argument")
-floating_outputs = functools.partial(to_differentiate, holder="result")
 
 
 class Chosen:
@@ -133,8 +161,8 @@ class Chosen:
         chosen = tuple([x if i in places else None for i, x in enumerate(args)])
         return bound, Picked(chosen, floating_inputs)
 
-    def derivative(self, inputs: Picked, parts: Sequence[Tensor]) -> object:
-        trees = inputs.derivative(parts)
+    def derivative(self, inputs: Picked, parts: Bundle) -> object:
+        trees = inputs.derivative(unbundle(parts))
         return trees[self.numbers[0]] if self.is_one else tuple([trees[n] for n in self.numbers])
 
 

@@ -1,7 +1,7 @@
 """`vmap`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -12,13 +12,10 @@ from .._tree.builds import spread_prefix
 from .._tree.errors import Fault, brief, verb
 from .._tree.hidden import HiddenArrays
 from .._tree.structure import Structure, each_leaf
-from ._tensors import Call, Picked, like
+from ._tensors import Call, Picked, like, unbundle
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-# For what `Call.on_tensors` returns. Torch checks that the other tensors are not mapped.
-_OUT_DIMS: Any = (0, None)
 
 
 @verb
@@ -46,70 +43,91 @@ def vmap(
     """
     prefix = tuple(in_dims) if isinstance(in_dims, list) else in_dims
 
+    # Without a None in `out_dims` there are no other tensors, and torch is faster without them.
+    maps_all = isinstance(out_dims, int)
+
     def mapped(*args: object, **kwargs: Any) -> object:
         inward, outward = _Dims(prefix), _Dims(out_dims)
-        inputs = Picked(args, inward.pick)
-        inward.check_sizes(inputs)
+        inputs = Picked(args, inward.pick_arguments)
         call = Call(functools.partial(func, **kwargs) if kwargs else func, inputs, outward.pick)
 
-        def on_tensors(*tensors: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-            return call.on_tensors(tensors)
+        def on_each(*tensors: Tensor) -> object:
+            results = call.on_tensors(tensors)
+            return results[0] if maps_all else results
 
-        dims = tuple([inward.asked[place] for place in inputs.places])
-        transform = torch.func.vmap(on_tensors, dims, _OUT_DIMS, randomness, chunk_size=chunk_size)
-        tensors, others = transform(*inputs.tensors())
-        return call.result(outward.moved(call.outputs, tensors), others)
+        # Torch checks that the other tensors are not mapped.
+        dims: Any = 0 if maps_all else (0, None)
+        transform = torch.func.vmap(on_each, 0, dims, randomness, chunk_size=chunk_size)
+        results: Any = transform(*inward.to_front(inputs.tensors()))
+        tensors, others = (results, []) if maps_all else results
+        return call.result(outward.from_front(unbundle(tensors)), others)
 
     return like(func, "vmap", mapped)
 
 
 class _Dims:
-    """`in_dims` or `out_dims`, and once it has picked from a tree, what it asks of each leaf."""
+    """`in_dims` or `out_dims`, and once it has picked from a tree, the dimension of each tensor."""
 
     def __init__(self, prefix: object) -> None:
         self.prefix = prefix
+        self.dims: list[int] = []
 
     def pick(self, leaves: list[Any], structure: Structure) -> list[int]:
-        self.asked: list[Any] = spread_prefix(self.prefix, structure, _is_none)
-        is_mapped = functools.partial(_is_mapped, HiddenArrays())
-        flags = each_leaf(structure, is_mapped, leaves, self.asked)
+        return self._pick(leaves, structure, self._is_mapped)
+
+    def pick_arguments(self, leaves: list[Any], structure: Structure) -> list[int]:
+        places = self._pick(leaves, structure, self._is_mapped_argument)
+        if not places:
+            raise Fault("nothing to map over", "in_dims selects no tensor of the arguments.")
+        return places
+
+    def _pick(
+        self, leaves: list[Any], structure: Structure, is_mapped: Callable[[Any, Any], bool]
+    ) -> list[int]:
+        self.dims = []  # with `chunk_size`, there is a result for each chunk
+        if isinstance(self.prefix, int):
+            asked: list[Any] = [self.prefix] * len(leaves)
+        else:
+            asked = spread_prefix(self.prefix, structure, _is_none)
+        flags = each_leaf(structure, is_mapped, leaves, asked)
         return [place for place, flag in enumerate(flags) if flag]
 
-    def check_sizes(self, inputs: Picked) -> None:
-        sizes = []
+    def _is_mapped(self, leaf: object, dim: object) -> bool:
+        if dim is None:
+            return False
+        if not isinstance(leaf, Tensor):
+            HiddenArrays().refuse(leaf)
+            return False
+        if not isinstance(dim, int):
+            raise Fault("a bad dimension", f"{brief(dim)} is neither an integer nor None.")
+        self.dims.append(dim)
+        return True
 
-        def check(leaf: Any, dim: Any) -> None:
-            if dim is None:
-                return
-            if isinstance(leaf, np.ndarray):
-                raise Fault("a NumPy array", "call tt.from_numpy, or give it None in in_dims.")
-            if not isinstance(leaf, Tensor):
-                return
-            if not -leaf.ndim <= dim < leaf.ndim:
-                raise Fault(f"no dimension {dim}", f"{brief(leaf)}. Give it None in in_dims.")
-            sizes.append(leaf.shape[dim])
-            if sizes[-1] != sizes[0]:
-                raise Fault("unequal sizes", f"{sizes[-1]} against {sizes[0]}. Check in_dims.")
+    def _is_mapped_argument(self, leaf: Any, dim: Any) -> bool:
+        if dim is None:
+            return False
+        if isinstance(leaf, np.ndarray):
+            raise Fault("a NumPy array", "call tt.from_numpy, or give it None in in_dims.")
+        if not self._is_mapped(leaf, dim):
+            return False
+        if not -leaf.ndim <= dim < leaf.ndim:
+            raise Fault(f"no dimension {dim}", f"{brief(leaf)}. Give it None in in_dims.")
+        if len(self.dims) == 1:
+            self.size = leaf.shape[dim]
+        elif leaf.shape[dim] != self.size:
+            raise Fault("unequal sizes", f"{leaf.shape[dim]} against {self.size}. Check in_dims.")
+        return True
 
-        each_leaf(inputs.structure, check, inputs.leaves, self.asked)
-        if not sizes:
-            raise Fault("nothing to map over", "in_dims selects no tensor of the arguments.")
+    def to_front(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not any(self.dims):
+            return tensors
+        return [x.movedim(dim, 0) for x, dim in zip(tensors, self.dims, strict=True)]
 
-    def moved(self, outputs: Picked, tensors: list[Tensor]) -> list[Tensor]:
-        dims = [self.asked[place] for place in outputs.places]
-        return [x.movedim(0, dim) if dim else x for x, dim in zip(tensors, dims, strict=True)]
+    def from_front(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not any(self.dims):
+            return tensors
+        return [x.movedim(0, dim) for x, dim in zip(tensors, self.dims, strict=True)]
 
 
 def _is_none(dim: object) -> bool:
     return dim is None
-
-
-def _is_mapped(hidden: HiddenArrays, leaf: object, dim: object) -> bool:
-    if dim is None:
-        return False
-    if not isinstance(leaf, Tensor):
-        hidden.refuse(leaf)
-        return False
-    if not isinstance(dim, int):
-        raise Fault("a bad dimension", f"{brief(dim)} is neither an integer nor None.")
-    return True
