@@ -4,7 +4,7 @@ TORCH ?= torch==2.13.0
 BIN := .venv/bin
 COMPILED := setup.py treetorch/_tree/walk.py $(shell find treetorch -name '*.p[xy][dix]')
 # These tests are slow, and add nothing in the second build.
-ONE_BUILD := compile distributed examples frameworks install kernels kernel_safety mapped
+ONE_BUILD := compile distributed examples frameworks install kernels kernel_safety mapped typing
 
 .PHONY: demo test memcheck bench check docs
 

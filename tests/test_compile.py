@@ -46,6 +46,18 @@ def round_trip(tree):
     return tt.tree.unflatten(treedef, leaves)
 
 
+def pulled_back(tree):
+    result, pull_back = tt.func.vjp(lambda x: {"loss": loss(x), "tree": x}, tree)
+    return pull_back(result)
+
+
+def scanned(tree):
+    def step(carry, row):
+        return {"total": carry["total"] + loss(row)}, row
+
+    return tt.func.scan(step, {"total": 0.0}, tree, reverse=True)
+
+
 FUNCTIONS = {
     "map": lambda x: tt.tree.map(lambda a, b: a + b, x, x),
     "map with is_leaf": lambda x: tt.tree.map(lambda a: a, x, is_leaf=lambda a: a is None),
@@ -65,6 +77,17 @@ FUNCTIONS = {
     "value_and_grad": lambda x: tt.func.value_and_grad(lambda y: (loss(y), y), has_aux=True)(x),
     "vmap": lambda x: tt.func.vmap(lambda y: y, out_dims=-1)(x),
     "vmap of grad": lambda x: tt.func.vmap(tt.func.grad(loss))(x),
+    "map with only": lambda x: tt.tree.map(torch.add, x, x, only=torch.Tensor),
+    "map with a predicate": lambda x: tt.tree.map(torch.neg, x, only=torch.is_tensor),
+    "jvp": lambda x: tt.func.jvp(lambda y: (loss(y), y), (x,), (x,)),
+    "jvp of grad": lambda x: tt.func.jvp(tt.func.grad(loss), (x,), (x,)),
+    "vjp": pulled_back,
+    "jacrev": lambda x: tt.func.jacrev(lambda y: {"loss": loss(y), "a": y.a.sin(), "n": 1})(x),
+    "jacfwd": lambda x: tt.func.jacfwd(lambda y: (loss(y), y), has_aux=True)(x),
+    "hessian": lambda x: tt.func.hessian(loss)(x),
+    "vmap of jacrev": lambda x: tt.func.vmap(tt.func.jacrev(loss))(x),
+    "scan": scanned,
+    "grad of scan": lambda x: tt.func.grad(lambda y: scanned(y)[0]["total"])(x),
 }
 
 

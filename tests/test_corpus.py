@@ -125,6 +125,14 @@ def test_assign(kind):
     kind.check(tree, A[3:].repeat(2, 1), B[3:].repeat(2))
 
 
+def test_allocate_and_assign_a_number(kind):
+    buffer = tt.allocate(kind.make(A[0], B[0]), 6)
+    kind.check(buffer, A * 0, B * 0)
+    tt.assign_(buffer, slice(None), kind.make(A, B), partial=True)
+    kind.check(buffer, A, B)
+    kind.check(tt.assign_(buffer, B >= 0, 1), A**0, B**0)
+
+
 def test_iter_batches(kind):
     order = torch.randperm(6, generator=torch.Generator().manual_seed(0))
     generator = torch.Generator().manual_seed(0)
@@ -154,6 +162,19 @@ def test_grad_and_vmap(kind):
     gradient = tt.func.grad(lambda x: (kind.read(x)[0].sum(-1) * kind.read(x)[1]).sum())(tree)
     kind.check(gradient, B.float()[:, None].expand(6, 2), A.sum(-1))
     kind.check(tt.func.vmap(lambda x: tt.tree.map(torch.neg, x))(tree), -A, -B.float())
+
+
+def test_the_other_transforms(kind):
+    tree = kind.make(A, B.float())
+
+    def squares(x):
+        return tt.tree.map(torch.square, x)
+
+    kind.check(tt.func.jvp(squares, (tree,), (tree,))[1], 2 * A**2, 2.0 * B**2)
+    kind.check(tt.func.vjp(squares, tree)[1](tree)[0], 2 * A**2, 2.0 * B**2)
+    for jacobian in (tt.func.jacrev, tt.func.jacfwd):
+        kind.check(jacobian(lambda x: kind.read(x)[0].sum())(tree), A**0, B * 0.0)
+    kind.check(tt.func.scan(lambda carry, x: (carry, squares(x)), None, tree)[1], A**2, 1.0 * B**2)
 
 
 def test_another_class_is_an_error_in_either_input(kind):

@@ -52,6 +52,12 @@ def test_ensemble(run):
     assert number_after("outside the data", output) > 3 * number_after("inside the data", output)
 
 
+def test_ppo(run):
+    output = run("ppo")
+    assert number_after("first 30 episodes", output) < 40
+    assert number_after("last 30 episodes", output) > 120
+
+
 def test_custom_node(run):
     assert run("custom_node").splitlines()[-3:] == [
         "batch means: [1.67, 1.67]",

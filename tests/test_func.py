@@ -118,3 +118,84 @@ def test_bad_input():
         tt.func.grad(torch.sum, has_aux=True)(x)
     with pytest.raises(ValueError, match="out_dim"):
         tt.func.vmap(torch.neg, out_dims=None)(x)
+
+
+def test_a_mapped_function_need_return_no_tensor():
+    assert tt.func.vmap(lambda x: {"n": 1.5})(torch.ones(2)) == {"n": 1.5}
+
+
+def described(model, x):
+    return {"y": x @ model.weight, "best": x.argmax(), "name": model.activation}
+
+
+def test_jvp_and_vjp_carry_what_is_not_differentiated():
+    model, x = new_model(), torch.randn(3)
+    tangent = tt.func.grad(loss)(model, x)
+    result, change = tt.func.jvp(described, (model, x), (tangent, None))
+    tt.tree.assert_close(result, described(model, x))
+    tt.tree.assert_close(change, {"y": x @ tangent.weight, "best": None, "name": None})
+    result, pull_back = tt.func.vjp(described, model, x)
+    for cotangent in (result, {"y": result["y"], "best": None, "name": None}):
+        for_model, for_x = pull_back(cotangent)
+        assert_close((for_model.weight, for_x), (x.outer(result["y"]), model.weight @ result["y"]))
+        assert dataclasses.astuple(for_model)[1:] == (None,) * 4
+    assert not pull_back(None)[1].any()
+    assert result["best"].numpy() == x.argmax()  # one that a transform still wraps has no memory
+
+
+def test_the_primal_serves_as_its_own_tangent():
+    tree = Plain(torch.tensor(3.0), 0.5)
+    assert tt.func.jvp(lambda p: p.a * p.b, (tree,), (tree,))[1] == 1.5
+
+
+@pytest.mark.parametrize("transform", [tt.func.jacrev, tt.func.jacfwd])
+def test_jacobians_have_none_for_other_leaves(transform):
+    model, x = new_model(), torch.randn(3)
+    jacobian = transform(described)(model, x=x)
+    assert_close(jacobian["y"].weight, torch.einsum("i,oj->oij", x, torch.eye(4)))
+    assert jacobian["y"].picks is jacobian["best"] is jacobian["name"] is None
+    block, aux = transform(lambda m, x: (x * 2, described(m, x)), 1, has_aux=True)(model, x)
+    tt.tree.assert_close((block, aux), (2 * torch.eye(3), described(model, x)))
+
+
+def test_options_reach_torch():
+    x = torch.randn(3)
+    assert_close(tt.func.jacrev(torch.sin, chunk_size=2)(x), x.cos().diag())
+    assert tt.func.jacfwd(lambda x: x * torch.rand(()), randomness="same")(x).shape == (3, 3)
+    with pytest.raises(RuntimeError, match="strict"):
+        tt.func.jvp(lambda _: torch.ones(1), (x,), (x,), strict=True)
+    _, pull_back = tt.func.vjp(torch.sin, x)
+    pull_back(x, retain_graph=False)
+    with pytest.raises(RuntimeError, match="second time"):
+        pull_back(x)
+
+
+def test_complex_tensors_are_differentiated():
+    z = torch.tensor(1 + 2j)
+    assert_close(tt.func.jvp(lambda p: p.a**2, (Plain(z, 1),), (Plain(z, None),))[1], 2 * z * z)
+
+
+def test_raw_torch_func_composes_with_ours():
+    model, x = new_model(), torch.randn(5, 3)
+    by_row = torch.func.vmap(lambda row: tt.func.jacrev(loss)(model, row).weight)(x)
+    assert_close(by_row.sum(0), by_autograd(model, x)[0])
+
+
+def test_bad_tangents():
+    def pushed(primal, tangent):
+        return lambda: tt.func.jvp(lambda p: p.a, (primal,), (tangent,))
+
+    x = torch.ones(2)
+    tree_error(pushed(Plain(x, x), Plain(x, x[:1])), "jvp: a bad tangent", path=(0, "b"))
+    tree_error(pushed(Plain(x, x), Plain(x.long(), x)), "floating tensor", path=(0, "a"))
+    tree_error(pushed(Plain(x, 2.0), Plain(x, 1.0)), "would be ignored", path=(0, "b"))
+    tree_error(pushed(Plain(x, x.long()), Plain(x, x)), "would be ignored", path=(0, "b"))
+    tree_error(pushed(Plain(x, x), {"a": x, "b": x}), "Plain", path=(0,))
+    tree_error(pushed(Plain(x, Bare(x, x)), Plain(x, None)), "tt.register", path=(0, "b"))
+    _, pull_back = tt.func.vjp(lambda x: {"y": x}, x)
+    tree_error(lambda: pull_back({"y": 1.0}), "vjp: a bad tangent", path=("y",))
+    tree_error(lambda: tt.func.jacrev(torch.argmax)(x), "jacrev", "result holds no floating")
+    with pytest.raises(TypeError, match="tuples of arguments"):
+        tt.func.jvp(torch.sin, x, x)
+    with pytest.raises(RuntimeError, match="grad: func must return a scalar tensor"):
+        tt.func.grad(lambda x: {"loss": x.sum()})(x)

@@ -110,3 +110,12 @@ def test_a_first_dimension_beside_a_padded_sequence():
 def test_the_warning_is_a_user_warning_that_pickles():
     warning = pickle.loads(pickle.dumps(tt.AmbiguityWarning("text", ["a", 0])))
     assert isinstance(warning, UserWarning) and (str(warning), warning.path) == ("text", ("a", 0))
+
+
+def test_none_opposite_a_column_in_a_partial_write():
+    def written(idx, values):
+        buffer = {"x": torch.zeros(1), "note": tt.Column(["old"])}
+        return tt.assign_(buffer, idx, values, partial=True)["note"]
+
+    assert guessed(lambda: written(0, {"note": None}), "list of None", path=("note",)) == ["old"]
+    assert (written(0, {}), written([0], {"note": [None]})) == (["old"], [None])

@@ -63,6 +63,13 @@ def positions(count, unique=False):
     return st.builds(lambda form, x: form(x), st.sampled_from(forms), lists)
 
 
+@pytest.mark.parametrize("count", [3, 60])
+def test_rows_of_every_short_length(count):
+    rows = torch.randint(50, (count,))
+    leaves = [torch.randint(256, (50, size), dtype=torch.uint8) for size in range(1, 140)]
+    assert always_ran("gather", lambda: tt.index(leaves, rows))
+
+
 @thorough
 @given(st.data(), tables())
 def test_index(data, table):

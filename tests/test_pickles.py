@@ -20,7 +20,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "now"])
+@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "v6", "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))

@@ -1,6 +1,7 @@
 """One registration serves raw `torch.func` and `torch.export` too."""
 
 import dataclasses
+import functools
 import json
 
 import pytest
@@ -32,6 +33,33 @@ def test_raw_vmap_and_grad():
     summed = torch.func.vmap(lambda v: Scaled(v.x.sum(), v.name))(value)
     assert (summed.x.tolist(), summed.name) == ([1, 5, 9], "a")
     assert_equal(torch.func.grad(lambda v: v.x.square().sum())(value).x, value.x * 2)
+
+
+@tt.register
+@dataclasses.dataclass
+class Layer:
+    weight: object
+    activation: object
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [torch.tanh, torch.Tensor.tanh, lambda x: x.tanh(), functools.partial(torch.tanh)],
+    ids=["built-in", "method", "lambda", "partial"],
+)
+def test_a_function_as_a_field_passes_through_raw_transforms(activation):
+    def apply(layer):
+        return layer.activation(layer.weight).sum()
+
+    layer = Layer(torch.randn(3), activation)
+    slope = 1 - layer.weight.tanh() ** 2
+    for transform in (torch.func.grad, torch.func.jacrev, torch.func.jacfwd):
+        derivative = transform(apply)(layer)
+        torch.testing.assert_close(derivative.weight, slope)
+        assert derivative.activation is activation
+    torch.testing.assert_close(torch.func.jvp(apply, (layer,), (layer,))[1], slope @ layer.weight)
+    for in_dims in (0, (Layer(0, activation),)):
+        assert_equal(torch.func.vmap(apply, in_dims)(layer), layer.weight.tanh())
 
 
 def test_an_inferred_class_is_not_mirrored():

@@ -163,3 +163,25 @@ def test_assert_close_names_the_path(other):
     for pair in ((torch.zeros(1), other), (other, torch.zeros(1))):
         with pytest.raises(AssertionError, match=r"at \['x'\]\.b"):
             tt.tree.assert_close(*({"x": Plain("same", value)} for value in pair))
+
+
+@pytest.mark.parametrize(
+    "only", [torch.Tensor, (torch.Tensor, float), torch.Tensor | float, torch.is_tensor]
+)
+def test_only_leaves_other_leaves_as_they_are(only):
+    old, new = ({"w": torch.tensor(w), "heads": 8, "name": str(w)} for w in (0.0, 2.0))
+    mean = tt.tree.map(lambda a, b: (a + b) / 2, old, new, only=only)
+    assert repr(mean) == "{'w': tensor(1.), 'heads': 8, 'name': '0.0'}"
+    named = tt.tree.map_with_path(lambda path, a, b: path, old, new, only=only)
+    assert named == {"w": ("w",), "heads": 8, "name": "0.0"}
+
+
+def test_only_gives_an_instance_of_its_class_whole():
+    rows = tt.Ragged.from_rows([[1, 2], [3]])
+    assert tt.tree.map(len, [rows, "text"], only=tt.Ragged) == [2, "text"]
+
+
+@pytest.mark.parametrize("only", ["Tensor", list[int], [torch.Tensor], (int, 3)], ids=str)
+def test_a_bad_only_is_refused(only):
+    with pytest.raises(TypeError, match="map: only"):
+        tt.tree.map(abs, [1], only=only)

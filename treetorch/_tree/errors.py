@@ -85,8 +85,9 @@ def verb(function: Callable[P, R], name: str = "") -> Callable[P, R]:
     """Make `function` public: its errors start with its name, or with `name`."""
     name = name or re.sub(r"\.__\w+__$", "", function.__qualname__)
 
+    # Quoted, since `P.args` is a new object each time, on which dynamo would guard.
     @functools.wraps(function)
-    def reporting(*args: P.args, **kwargs: P.kwargs) -> R:
+    def reporting(*args: "P.args", **kwargs: "P.kwargs") -> R:
         if not CAN_TRACE:
             refuse_tracing()
         try:

@@ -132,7 +132,9 @@ def _refuse_lost_tangent(is_argument: Callable[[object], bool], pair: Group) -> 
     primal, tangent = pair
     if _is_floating_tensor(primal):
         return
-    if _is_floating(tangent) and (is_argument(primal) or not same(primal, tangent)):
+    if _is_floating(tangent) and (
+        is_argument(primal) or not (_is_floating(primal) and same(primal, tangent))
+    ):
         raise Fault(
             "a tangent that would be ignored",
             f"{brief(primal)} is not differentiated. Make it a floating tensor, or give it None.",
