@@ -84,7 +84,7 @@ def writing_numpy(kind, ours):
     )
 
 
-def replaying(capacity):
+def replaying(capacity, against_tensordict):
     """Write one transition and sample 256 as tensors. Each step has new rows, drawn beforehand."""
     values, drawn = transition(), torch.randint(capacity, (1024, 256))
     ours = tt.allocate({**values, "reward": np.float32(0)}, capacity)
@@ -102,6 +102,11 @@ def replaying(capacity):
             arrays[key][row] = value
         return {key: torch.from_numpy(array.take(rows, 0)) for key, array in arrays.items()}
 
+    def with_brackets(row, rows):
+        for key, value in values.items():
+            arrays[key][row] = value
+        return {key: torch.from_numpy(array[rows]) for key, array in arrays.items()}
+
     def with_a_tensordict(row, rows):
         tensordict[row] = values
         return tensordict[rows]
@@ -110,12 +115,13 @@ def replaying(capacity):
         steps = itertools.cycle(zip(drawn[:, 0].tolist(), samples, strict=True))
         return lambda: step(*next(steps))
 
-    peers = {
-        "NumPy by hand": stepping(with_numpy, drawn.numpy()),
-        "tensordict": stepping(with_a_tensordict, drawn),
-    }
-    name = f"a step of a replay buffer of {capacity:,} transitions"
-    return Case(name, stepping(with_treetorch, drawn), peers)
+    name = f"a step of a replay buffer of {capacity:,}"
+    step = stepping(with_treetorch, drawn)
+    if against_tensordict:
+        peer = stepping(with_a_tensordict, drawn)
+        return Case(f"{name}, against tensordict", step, {"tensordict": peer})
+    usual = {"NumPy with [rows] for take": stepping(with_brackets, drawn.numpy())}
+    return Case(name, step, {"NumPy by hand": stepping(with_numpy, drawn.numpy())}, others=usual)
 
 
 def reading(name, data, count):
@@ -149,4 +155,6 @@ def cases():
     yield writing_steps("a step of 64 environments", tabular(64))
     frames = {"image": torch.randn(16, 3, 224, 224), "reward": torch.randn(16)}
     yield writing_steps("a step of 16 large images", frames)
-    yield from map(replaying, (CAPACITY, 1_000_000))
+    yield replaying(CAPACITY, against_tensordict=False)
+    yield replaying(1_000_000, against_tensordict=False)
+    yield replaying(1_000_000, against_tensordict=True)

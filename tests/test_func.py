@@ -197,5 +197,19 @@ def test_bad_tangents():
     tree_error(lambda: tt.func.jacrev(torch.argmax)(x), "jacrev", "result holds no floating")
     with pytest.raises(TypeError, match="tuples of arguments"):
         tt.func.jvp(torch.sin, x, x)
+    with pytest.raises(ValueError, match="1 tangents for 2 primals"):
+        tt.func.jvp(torch.add, (x, x), (x,))
     with pytest.raises(RuntimeError, match="grad: func must return a scalar tensor"):
         tt.func.grad(lambda x: {"loss": x.sum()})(x)
+
+
+def test_state_that_the_function_writes_is_cloned_and_returned():
+    norm, x = torch.nn.BatchNorm1d(3), torch.randn(5, 3)
+
+    def forward(params, buffers):
+        buffers = tt.to(buffers, copy=True)
+        return torch.func.functional_call(norm, (params, buffers), x).sum(), buffers
+
+    state = dict(norm.named_parameters()), dict(norm.named_buffers())
+    _, buffers = tt.func.grad(forward, has_aux=True)(*state)
+    assert_close(buffers["running_mean"], x.mean(0) / 10)

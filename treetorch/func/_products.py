@@ -59,6 +59,11 @@ def jvp(
             "primals and tangents are tuples of arguments, such as (params,). "
             f"Got {brief(primals)} and {brief(tangents)}.",
         )
+    if len(primals) != len(tangents):
+        raise BadArgument(
+            ValueError,
+            f"{len(tangents)} tangents for {len(primals)} primals. Pass None for one of zeros.",
+        )
     arguments = tuple(primals)
     pairs, structure = _side_by_side(arguments, tuple(tangents))
     inputs = Picked(arguments, floating_inputs, ([primal for primal, _ in pairs], structure))
