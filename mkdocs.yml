@@ -6,17 +6,18 @@ theme:
 extra_css: [wide.css]
 nav:
   - Tour: index.md
-  - Rules and limits: rules.md
-  - Registering types: registering.md
   - Batching: batching.md
   - Tables, text and streams: real-data.md
+  - Buffers: buffers.md
   - Functional code: functional.md
+  - Registering types: registering.md
   - Several processes: distributed.md
   - With your framework: frameworks.md
   - Coming from other libraries: migrating.md
+  - Rules: rules.md
+  - Limits: limits.md
   - Performance: performance.md
   - API reference: api.md
-  - Architecture: architecture.md
 validation:
   anchors: warn
 markdown_extensions:

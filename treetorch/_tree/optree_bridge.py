@@ -10,6 +10,7 @@ from .nodes.base import TREE, AnyNode, HoldsArrays
 from .nodes.builtin import StructSeqNode, TupleNode
 
 NAMESPACE = "treetorch"
+"""The namespace of optree in which classes are registered. Pass it as `namespace=` to optree."""
 
 Entry = PyTreeNodeRegistryEntry[object]
 

@@ -20,7 +20,6 @@ class TreeDef:
     """A tree without its leaves, as `tt.tree.flatten` returns it.
 
     It can be compared, hashed and pickled, and passed into or out of a compiled function.
-    `num_leaves` is the number of leaves.
     """
 
     __slots__ = ("_structure", "num_leaves")
@@ -28,6 +27,7 @@ class TreeDef:
     def __init__(self, structure: Structure) -> None:
         self._structure = structure
         self.num_leaves = count_leaves(structure)
+        """The number of leaves."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, TreeDef) and _equal(self._structure, other._structure)
