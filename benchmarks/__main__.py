@@ -20,6 +20,7 @@ from . import (
     joining,
     loaders,
     mapping,
+    replay,
     report,
     sequences,
     shards,
@@ -29,6 +30,12 @@ from .isolation import measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
 PACKAGES += ("transformers", "datasets")
+THREADS = torch.get_num_threads()  # the extras lower it
+# Each is a table of docs/performance.md, with the machine that it was measured on.
+PARTS = {
+    "verbs": (batching, sequences, shards, buffers, joining, loaders, mapping),
+    "steps": (replay, transforms),
+}
 
 
 def setting():
@@ -38,15 +45,15 @@ def setting():
     gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
     packages = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     return (
-        f"{processor}, {os.cpu_count()} cores ({torch.get_num_threads()} threads by default), "
+        f"{processor}, {os.cpu_count()} cores ({THREADS} threads by default), "
         f"{gpu}. Python {platform.python_version()}, {packages}."
     )
 
 
-def compare(pattern, rounds):
+def compare(part, pattern, rounds):
     return [
-        report.Result(case, *measure_in_new_processes(module, case, rounds))
-        for module in (batching, sequences, shards, buffers, joining, loaders, mapping, transforms)
+        report.Result(case, *measure_in_new_processes(module, case, rounds, THREADS))
+        for module in PARTS[part]
         for case in module.cases()
         if re.search(pattern, case.name)
     ]
@@ -75,6 +82,7 @@ def print_costs(rounds):
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--part", choices=PARTS, help="run just one of the tables")
     scope = parser.add_mutually_exclusive_group()
     scope.add_argument(
         "--only", default="", help="run just the cases whose name matches this regex"
@@ -83,15 +91,24 @@ def main():
     options = parser.parse_args()
     if not tt.COMPILED:
         parser.error("the extensions are not in use, and the benchmark compares both builds.")
-    results = compare(options.only, options.rounds)
-    sections = {"setting": setting(), "speed": report.speed_table(results)}
-    if not options.only:
+    for part in [options.part] if options.part else PARTS:
+        run(part, options)
+
+
+def run(part, options):
+    results = compare(part, options.only, options.rounds)
+    if not results:
+        return
+    sections = {part: f"{setting()}\n\n{report.speed_table(results)}"}
+    has_extras = part == "verbs" and not options.only
+    if has_extras:
         sections.update(real_data())
-    print(*sections.values(), report.detail_table(results), sep="\n\n")
+    print(*sections.values(), report.detail_table(results), sep="\n\n", end="\n\n")
     if options.write_docs:
         report.write_docs(sections)
-        report.draw_chart(results)
-    if not options.only:
+        if has_extras:
+            report.draw_chart(results)
+    if has_extras:
         print_costs(options.rounds)
 
 

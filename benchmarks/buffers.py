@@ -1,7 +1,5 @@
 """Reading and writing some rows of a large tree."""
 
-import itertools
-
 import numpy as np
 import torch
 from tensordict import TensorDict
@@ -84,46 +82,6 @@ def writing_numpy(kind, ours):
     )
 
 
-def replaying(capacity, against_tensordict):
-    """Write one transition and sample 256 as tensors. Each step has new rows, drawn beforehand."""
-    values, drawn = transition(), torch.randint(capacity, (1024, 256))
-    ours = tt.allocate({**values, "reward": np.float32(0)}, capacity)
-    for column in ours.values():
-        column.random_(2)
-    arrays = {key: column.numpy().copy() for key, column in ours.items()}
-    tensordict = TensorDict(ours, [capacity]).clone()
-
-    def with_treetorch(row, rows):
-        tt.assign_(ours, row, values)
-        return tt.index(ours, rows)
-
-    def with_numpy(row, rows):
-        for key, value in values.items():
-            arrays[key][row] = value
-        return {key: torch.from_numpy(array.take(rows, 0)) for key, array in arrays.items()}
-
-    def with_brackets(row, rows):
-        for key, value in values.items():
-            arrays[key][row] = value
-        return {key: torch.from_numpy(array[rows]) for key, array in arrays.items()}
-
-    def with_a_tensordict(row, rows):
-        tensordict[row] = values
-        return tensordict[rows]
-
-    def stepping(step, samples):
-        steps = itertools.cycle(zip(drawn[:, 0].tolist(), samples, strict=True))
-        return lambda: step(*next(steps))
-
-    name = f"a step of a replay buffer of {capacity:,}"
-    step = stepping(with_treetorch, drawn)
-    if against_tensordict:
-        peer = stepping(with_a_tensordict, drawn)
-        return Case(f"{name}, against tensordict", step, {"tensordict": peer})
-    usual = {"NumPy with [rows] for take": stepping(with_brackets, drawn.numpy())}
-    return Case(name, step, {"NumPy by hand": stepping(with_numpy, drawn.numpy())}, others=usual)
-
-
 def reading(name, data, count):
     total = len(next(iter(data.values())))
     tensordict, rows = TensorDict(data, [total]), torch.randperm(total)[:count]
@@ -155,6 +113,3 @@ def cases():
     yield writing_steps("a step of 64 environments", tabular(64))
     frames = {"image": torch.randn(16, 3, 224, 224), "reward": torch.randn(16)}
     yield writing_steps("a step of 16 large images", frames)
-    yield replaying(CAPACITY, against_tensordict=False)
-    yield replaying(1_000_000, against_tensordict=False)
-    yield replaying(1_000_000, against_tensordict=True)

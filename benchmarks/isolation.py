@@ -12,25 +12,26 @@ import torch
 from .harness import measure
 
 
-def measure_in_new_processes(module, case, rounds):
-    """The times on one thread, on the default number, and on one without the extensions."""
+def measure_in_new_processes(module, case, rounds, threads):
+    """The times on one thread, on `threads`, and on one without the extensions."""
     print(f"timing {case.name}", file=sys.stderr)
     command = [sys.executable, "-m", __spec__.name, module.__name__, case.name, str(rounds)]
 
-    def run(pure, *threads):
+    def run(pure, *counts):
         environment = {**os.environ, "TREETORCH_PURE": pure}
-        return json.loads(subprocess.check_output([*command, *threads], env=environment))
+        return json.loads(subprocess.check_output([*command, *counts], env=environment))
 
-    return *run("0", "1", str(torch.get_num_threads())), *run("1", "1")
+    return *run("0", "1", str(threads)), *run("1", "1")
 
 
 def _measure(module_name, case_name, rounds, *thread_counts):
-    torch.manual_seed(0)
-    np.random.seed(0)
-    cases = importlib.import_module(module_name).cases()
-    case = next(case for case in cases if case.name == case_name)
     times = []
     for threads in thread_counts:
+        torch.manual_seed(0)
+        np.random.seed(0)
+        # Made anew, since contenders that keep state have by now taken different numbers of steps.
+        cases = importlib.import_module(module_name).cases()
+        case = next(case for case in cases if case.name == case_name)
         torch.set_num_threads(int(threads))
         times.append(measure(case, int(rounds)))
     print(json.dumps(times))
