@@ -39,7 +39,7 @@ def inputs(lib, seed):
     random = np.random.default_rng(seed)
 
     def draw(*shape):
-        return lib.convert(random.normal(size=shape).astype(np.float32) / 2)
+        return lib.convert(np.asarray(random.normal(size=shape) / 2, np.float32))
 
     layers = [Dense(draw(3, 2), draw(2)), Dense(draw(2, 3), None)]
     return {"scale": draw(), "layers": layers}, draw(4, 3)
