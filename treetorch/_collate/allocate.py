@@ -60,7 +60,9 @@ def allocate(example: object, shape: Shape, /, *, device: Device = None) -> Any:
     return unflatten(structure, each_leaf(structure, blank, leaves))
 
 
-def _blank(sizes: list[int], device: Device, classifier: Classifier, one_row: object) -> object:
+def _blank(
+    sizes: list[int], device: torch.device | None, classifier: Classifier, one_row: object
+) -> object:
     if isinstance(one_row, Tensor):
         return _zeros_like(one_row, [*sizes, *one_row.shape[1:]], device)
     if isinstance(one_row, list):
@@ -69,10 +71,10 @@ def _blank(sizes: list[int], device: Device, classifier: Classifier, one_row: ob
     return one_row
 
 
-def _zeros_like(model: Tensor, shape: list[int], device: Device) -> Tensor:
+def _zeros_like(model: Tensor, shape: list[int], device: torch.device | None) -> Tensor:
     """NumPy asks for huge pages, from which scattered rows are read faster. Torch does not."""
     size = math.prod(shape) * model.itemsize
-    is_on_cpu = model.is_cpu if device is None else torch.device(device).type == "cpu"
+    is_on_cpu = (device or model.device).type == "cpu"
     is_plain = type(model) is Tensor and model.layout is torch.strided and not model.is_quantized
     if size < _HUGE_PAGES_FROM or not (is_on_cpu and is_plain):
         return model.new_zeros(shape, device=device)

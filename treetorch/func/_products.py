@@ -22,6 +22,7 @@ from ._tensors import (
     bundle,
     floating_inputs,
     floating_outputs,
+    is_floating_tensor,
     unbundle,
 )
 
@@ -123,7 +124,7 @@ def _directions(primal: Picked, pairs: list[Group], structure: Structure) -> lis
         tensor, tangent = pairs[place]
         if tangent is None:
             tangent = torch.zeros_like(tensor)
-        elif not (_is_floating_tensor(tangent) and tangent.shape == tensor.shape):
+        elif not (is_floating_tensor(tangent) and tangent.shape == tensor.shape):
             advice = (
                 f"{brief(tangent)} against {brief(tensor)}. Pass a floating tensor of that shape."
             )
@@ -135,7 +136,7 @@ def _directions(primal: Picked, pairs: list[Group], structure: Structure) -> lis
 def _refuse_lost_tangent(is_argument: Callable[[object], bool], pair: Group) -> None:
     """A float that a mapping of the tensors has carried over from the primal is no tangent."""
     primal, tangent = pair
-    if _is_floating_tensor(primal):
+    if is_floating_tensor(primal):
         return
     if _is_floating(tangent) and (
         is_argument(primal) or not (_is_floating(primal) and same(primal, tangent))
@@ -149,8 +150,4 @@ def _refuse_lost_tangent(is_argument: Callable[[object], bool], pair: Group) -> 
 def _is_floating(value: object) -> bool:
     if isinstance(value, (np.ndarray, np.generic)):
         return value.dtype.kind in "fc"
-    return _is_floating_tensor(value) or isinstance(value, (float, complex))
-
-
-def _is_floating_tensor(value: object) -> bool:
-    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+    return is_floating_tensor(value) or isinstance(value, (float, complex))

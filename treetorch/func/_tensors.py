@@ -72,11 +72,7 @@ def all_tensors(leaves: list[Any], structure: Structure) -> list[int]:
 
 
 def differentiable(leaves: list[Any], structure: Structure, holder: str) -> list[int]:
-    places = [
-        place
-        for place, leaf in enumerate(leaves)
-        if isinstance(leaf, Tensor) and (leaf.is_floating_point() or leaf.is_complex())
-    ]
+    places = [place for place, leaf in enumerate(leaves) if is_floating_tensor(leaf)]
     if not _unless_hidden(places, leaves, structure):
         raise Fault("nothing to differentiate", f"the {holder} holds no floating tensor.")
     return places
@@ -84,6 +80,10 @@ def differentiable(leaves: list[Any], structure: Structure, holder: str) -> list
 
 floating_inputs = functools.partial(differentiable, holder="argument")
 floating_outputs = functools.partial(differentiable, holder="result")
+
+
+def is_floating_tensor(value: object) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
 
 
 def _unless_hidden(places: list[int], leaves: list[Any], structure: Structure) -> list[int]:

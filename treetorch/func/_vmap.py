@@ -70,7 +70,6 @@ class _Dims:
 
     def __init__(self, prefix: object) -> None:
         self.prefix = prefix
-        self.dims: list[int] = []
 
     def pick(self, leaves: list[Any], structure: Structure) -> list[int]:
         return self._pick(leaves, structure, self._is_mapped)
@@ -84,7 +83,9 @@ class _Dims:
     def _pick(
         self, leaves: list[Any], structure: Structure, is_mapped: Callable[[Any, Any], bool]
     ) -> list[int]:
-        self.dims = []  # with `chunk_size`, there is a result for each chunk
+        # Both start anew, since with `chunk_size` there is a result for each chunk.
+        self.dims: list[int] = []
+        self.hidden = HiddenArrays()
         if isinstance(self.prefix, int):
             asked: list[Any] = [self.prefix] * len(leaves)
         else:
@@ -96,7 +97,7 @@ class _Dims:
         if dim is None:
             return False
         if not isinstance(leaf, Tensor):
-            HiddenArrays().refuse(leaf)
+            self.hidden.refuse(leaf)
             return False
         if not isinstance(dim, int):
             raise Fault("a bad dimension", f"{brief(dim)} is neither an integer nor None.")
