@@ -5,15 +5,22 @@ BIN := .venv/bin
 COMPILED := setup.py treetorch/_tree/walk.py $(shell find treetorch -name '*.p[xy][dix]')
 # These tests are slow, and add nothing in the second build.
 ONE_BUILD := compile distributed examples frameworks install kernels kernel_safety mapped typing
+# These start processes, compilers or large libraries. `make quick` does not even import them.
+NOT_QUICK := against_jax compile distributed examples frameworks install mapped typing
+# One worker a core. Threads that wait must not spin on the core of another worker.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 
-.PHONY: demo test memcheck bench check docs
+.PHONY: demo quick test memcheck bench check docs
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
 
+quick: .venv/has-test
+	$(PYTEST) --quiet -m 'not slow' $(NOT_QUICK:%=--ignore=tests/test_%.py) $(ARGS)
+
 test: .venv/has-test
-	$(BIN)/python -m pytest
-	TREETORCH_PURE=1 $(BIN)/python -m pytest $(ONE_BUILD:%=--ignore=tests/test_%.py)
+	$(PYTEST)
+	TREETORCH_PURE=1 $(PYTEST) $(ONE_BUILD:%=--ignore=tests/test_%.py)
 
 # Linux and GCC only. A copy is built with AddressSanitizer, which must load before Python does.
 memcheck: .venv/has-test

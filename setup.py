@@ -3,16 +3,26 @@
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-walk = Extension("treetorch._tree.compiled_walk", ["treetorch/_tree/walk.py"])
+
+class BuildWithCython(build_ext):
+    """An installer runs this file several times, and only one of them needs the C sources."""
+
+    def build_extension(self, extension):
+        # Cython does not notice a change to the `.pxd` of the walk, hence `force`.
+        [translated] = cythonize([extension], build_dir="build", force=True)
+        extension.sources = translated.sources
+        super().build_extension(extension)
+
+
+walk = Extension("treetorch._tree.compiled_walk", ["treetorch/_tree/walk.py"], optional=True)
 kernels = Extension(
     "treetorch._arrays.kernels.compiled",
     ["treetorch/_arrays/kernels/compiled.pyx"],
     include_dirs=[numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
+    optional=True,
 )
-extensions = cythonize([walk, kernels], build_dir="build", force=True)
-for extension in extensions:
-    extension.optional = True  # cythonize would drop it
 
-setup(ext_modules=extensions)
+setup(ext_modules=[walk, kernels], cmdclass={"build_ext": BuildWithCython})

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -11,6 +12,12 @@ if sys.platform == "linux":
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Each full collection would otherwise walk the million objects of the imported libraries.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -37,6 +37,15 @@ def tree_error(call, *fragments, path=None):
     return caught.value
 
 
+def batches_of(loader):
+    """`list(loader)`. After an error it ends the workers. The collector would take seconds."""
+    batches = iter(loader)
+    try:
+        return list(batches)
+    finally:
+        next(batches, None)
+
+
 def run_python(*arguments, timeout=300):
     environment = {**os.environ, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'tests'}"}
     done = subprocess.run(

@@ -12,6 +12,9 @@ import torch
 
 import treetorch as tt
 
+# Optimising these tiny programs takes far longer than running them.
+jax.config.update("jax_disable_most_optimizations", True)
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -120,8 +123,9 @@ def programs(lib):
 
 @pytest.mark.parametrize("name", programs(OURS))
 def test_the_same_program_gives_the_same_tree(name):
+    in_jax = jax.jit(programs(JAX)[name])  # one compilation, and not one for each operation
     for seed in range(2):
-        ours, theirs = (programs(lib)[name](*inputs(lib, seed)) for lib in (OURS, JAX))
+        ours, theirs = programs(OURS)[name](*inputs(OURS, seed)), in_jax(*inputs(JAX, seed))
         expected = jax.tree.map(lambda x: torch.tensor(np.asarray(x)), theirs)
         assert jax.tree.structure(ours) == jax.tree.structure(expected)
         assert jax.tree.leaves(ours)

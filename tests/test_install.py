@@ -26,6 +26,9 @@ print(tt.num_rows(tt.cat(tt.iter_batches({"x": torch.ones(5)}, 2))), tt.COMPILED
 @pytest.fixture
 def source(tmp_path, monkeypatch):
     monkeypatch.delenv("TREETORCH_PURE", raising=False)
+    # What is checked is that it builds and runs. Optimising and caching bytecode only take time.
+    monkeypatch.setenv("CFLAGS", "-O0 -g0")
+    monkeypatch.setenv("PIP_COMPILE", "0")
     source = tmp_path / "source"
     built = shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(ROOT / "treetorch", source / "treetorch", ignore=built)

@@ -153,5 +153,6 @@ print("done")
 """
 
 
+@pytest.mark.slow
 def test_one_thread_registers_while_others_flatten():
     assert run_python("-c", REGISTER_WHILE_FLATTENING, timeout=120) == "done\n"

@@ -68,6 +68,7 @@ def test_an_inferred_class_is_not_mirrored():
         torch.func.vmap(lambda v: v.a)(value)
 
 
+@pytest.mark.slow
 def test_an_exported_program_loads_in_another_process(tmp_path):
     program = torch.export.export(Double(), (Scaled(torch.ones(2), "a"),))
     torch.export.save(program, tmp_path / "double.pt2")

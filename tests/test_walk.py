@@ -71,6 +71,7 @@ def test_compiled_says_which_build_runs():
     assert ("walk.py" not in files) == tt.COMPILED
 
 
+@pytest.mark.slow
 def test_the_environment_turns_the_compiled_build_off(monkeypatch):
     monkeypatch.setenv("TREETORCH_PURE", "1")
     script = "import sys, treetorch as tt; print(tt.COMPILED, 'compiled_walk' in str(sys.modules))"

@@ -7,7 +7,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from helpers import assert_equal, run_python, tree_error
+from helpers import assert_equal, batches_of, run_python, tree_error
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 import treetorch as tt
@@ -35,14 +35,15 @@ class Samples(Dataset):
 
 
 COLLATE = functools.partial(tt.collate, pad={"tokens": -1}, ragged=True)
+methods = pytest.mark.parametrize("method", ["fork", pytest.param("spawn", marks=pytest.mark.slow)])
 
 
 def in_worker(dataset, batch_size, collate_fn, method="fork"):
     options = {"num_workers": 1, "multiprocessing_context": method}
-    return list(DataLoader(dataset, batch_size, collate_fn=collate_fn, **options))
+    return batches_of(DataLoader(dataset, batch_size, collate_fn=collate_fn, **options))
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@methods
 def test_a_batch_arrives_in_one_shared_buffer_a_dtype(method):
     tt.unregister(Sample)
     batch = in_worker(Samples(), 3, COLLATE, method)[1]
@@ -86,6 +87,7 @@ print(len(batches), torch.equal(tt.cat(batches)["leaf15"][:, 1], torch.arange(40
 """
 
 
+@pytest.mark.slow
 def test_keeping_2000_batches_fits_in_4096_open_files():
     assert run_python("-c", MANY_BATCHES).split() == ["2000", "True"]
 
@@ -93,7 +95,7 @@ def test_keeping_2000_batches_fits_in_4096_open_files():
 TREE = {"x": torch.arange(10.0).view(5, 2), "y": np.arange(5), "name": list("abcde"), "k": 7}
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@methods
 def test_tree_dataset_in_a_worker(method):
     batch = in_worker(tt.data.TreeDataset(TREE), 3, tt.collate, method)[1]
     assert batch.pop("name") == ["d", "e"]
