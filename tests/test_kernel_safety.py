@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_equal, needs_kernels
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from twins import outcome_of, ran, watching
 
@@ -36,18 +36,25 @@ def test_an_index_out_of_range(bad, make):
 
 
 @given(st.sampled_from([torch.arange(4), [0, 1, 2, 3], range(4)]), integers, integers, integers)
+@example(torch.arange(4), 4, 1, 3)
+@example([0, 1, 2, 3], -1, 0, 2**63 - 1)
+@example(range(4), 4, 2, 6)
 def test_any_window_on_the_positions(idx, total, start, stop):
+    is_valid = (total == 4 or total < 0) and 0 <= start <= min(stop, 4)
     for can_grow in (False, True):
         [rows], declined = kernels._compiled.gather(
             [torch.arange(4)], idx, total, start, stop, can_grow
         )
-        assert declined or rows.tolist() == [0, 1, 2, 3][start:stop]
+        assert not is_valid if declined else rows.tolist() == [0, 1, 2, 3][start:stop]
 
 
 @given(integers, integers, integers)
+@example(1, 2**62, 2)
 def test_any_slice(start, stop, step):
     data, expected = np.zeros(4), np.zeros(4)
-    if kernels.write([[data, 1.0]], slice(start, stop, step)):
+    is_valid = step > 0 and len(range(4)[start:stop:step]) > 0
+    assert kernels.write([[data, 1.0]], slice(start, stop, step)) == is_valid
+    if is_valid:
         expected[start:stop:step] = 1
     assert data.tolist() == expected.tolist()
 
@@ -68,15 +75,24 @@ def test_offsets_that_were_overwritten(offsets, is_padded):
 
 
 @given(integers, integers, st.integers(0, 9))
+@example(1, -1, 8)
+@example(4, -1, 8)
+@example(1, 5, 8)
 def test_any_padding_of_segments(multiple, width, fill_bytes):
     pair = (torch.arange(3) + 1, torch.tensor([0, 1, 3]))
     padding = (bytes(fill_bytes), multiple, width, True)
     if not 2**20 < max(multiple, width) < 2**40:  # that much memory would be granted
         batch = kernels.gather_segments(pair, [1, 0], padding)
-        assert batch is None or batch[:, -2:].tolist() == [[2, 3], [0, 1]]
+        wanted = width if width >= 0 else 2 + -2 % max(multiple, 1)
+        assert (batch is not None) == (
+            fill_bytes == 8 and 0 < multiple < 2**63 - 2 and 2 <= wanted < 2**40
+        )
+        assert batch is None or batch.tolist() == [[0] * (wanted - 2) + r for r in ([2, 3], [0, 1])]
 
 
 @given(st.lists(integers, max_size=4), integers)
+@example([0, 2, 4], 0)
+@example([0, 2, 4], 3)
 def test_any_bounds_of_shards(bounds, row):
     pair = Segments(torch.ones(2), torch.arange(3))
     arrays, ragged = (Sharded(x, [x] * 2, np.array([0, 2, 4])) for x in (pair.values, pair))
@@ -85,6 +101,8 @@ def test_any_bounds_of_shards(bounds, row):
     assert 1 in declined and (0 in declined or rows.tolist() == [1])
     taken = kernels.gather_segments(ragged, [row], None)
     assert taken is None or taken[0].tolist() == [1]
+    if bounds == [0, 2, 4] and -4 <= row < 4:
+        assert 0 not in declined and taken is not None
 
 
 def test_sizes_whose_product_overflows():
@@ -224,20 +242,23 @@ def test_a_thread_that_changes_the_index_and_the_lists():
             for position, length in ((2**40, 0), (63, 300), (0, 50)):
                 idx[:], row[:] = position, [1] * length
 
-    thread = threading.Thread(target=meddle)
+    thread, served = threading.Thread(target=meddle), set()
     sys.setswitchinterval(1e-5)
     thread.start()
     try:
         for _ in range(2000):
-            kernels.write([[data, 1.0]], idx)
+            is_written = kernels.write([[data, 1.0]], idx)
             [rows], declined = kernels.gather([data], idx)
             assert declined or rows.eq(1).all()
             batch = kernels.measure([[1], row]).padded(300, 1, False)
             assert batch is None or batch.eq(1).all()
+            outcomes = {"write": is_written, "gather": not declined, "pad": batch is not None}
+            served |= {name for name, has_run in outcomes.items() if has_run}
     finally:
         stop.set()
         thread.join()
         sys.setswitchinterval(interval)
+    assert served == {"write", "gather", "pad"}
 
 
 def test_lists_without_end():
@@ -260,5 +281,6 @@ def test_a_batch_outlives_its_data_and_its_epoch():
     assert ran("gather", lambda: tt.index(batch, 1)) == [True]
 
 
+@pytest.mark.slow
 def test_calls_leak_no_reference():
     assert leaks.references_gained(2000) == 0
