@@ -1,10 +1,12 @@
-"""Save a tree with safetensors, which takes only a flat dict of tensors, and load it back."""
+"""Save a tree with safetensors, which takes only flat dicts of tensors and text, and load it."""
 
+import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
@@ -17,21 +19,33 @@ class Layer:
     activation: str
 
 
-def new_model():
-    return {"layers": [Layer(torch.randn(4, 8), "relu"), Layer(torch.randn(8, 2), "tanh")]}
+def new_state():
+    layers = [Layer(torch.randn(4, 8), "relu"), Layer(torch.randn(8, 2), "tanh")]
+    return {"layers": layers, "step": 0}
+
+
+def save(tree, path):
+    """The leaves that are no tensors, such as the step, go into the file's header as JSON."""
+    tensors, others = tt.tree.partition(tt.tree.to_flat_dict(tree), Tensor)
+    header = {"leaves": json.dumps(tt.tree.to_flat_dict(others))}
+    save_file(tt.tree.to_flat_dict(tensors), path, metadata=header)
+
+
+def load(path, like):
+    """`like` gives the classes."""
+    with safe_open(path, "pt") as file:
+        others = json.loads(file.metadata()["leaves"])
+    return tt.tree.from_flat_dict({**load_file(path), **others}, like)
 
 
 def main():
-    model = new_model()
-    tensors, _ = tt.tree.partition(model, torch.is_tensor)
+    state = {**new_state(), "step": 1000}
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.safetensors"
-        save_file(tt.tree.to_flat_dict(tensors), path)
-        flat = load_file(path)
-        # `like` gives the classes, and the leaves that are no tensors.
-        restored = tt.tree.from_flat_dict(flat, like=new_model())
-        tt.tree.assert_close(restored, model, rtol=0, atol=0)
-    print("restored:", *flat)
+        path = Path(folder) / "state.safetensors"
+        save(state, path)
+        restored = load(path, like=new_state())
+        tt.tree.assert_close(restored, state, rtol=0, atol=0)
+    print(f"restored: {len(restored['layers'])} layers at step {restored['step']}")
 
 
 if __name__ == "__main__":

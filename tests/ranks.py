@@ -67,7 +67,18 @@ def gathers_ragged_rows(rank, size):
     assert_equal(all_gather(own, pad=tt.Pad(-1)), expected["ids"].padded(-1))
     assert_equal(all_gather(own.to_nested()).offsets(), expected["ids"].offsets)
     tree_error(lambda: all_reduce(tt.Ragged(torch.ones(2), [0, rank, 2])), "offsets")
-    tree_error(lambda: all_gather([own if rank else own.padded()]), path=(0,))
+    one = tree_of([2])["ids"]
+    tree_error(lambda: all_gather([one if rank else one.padded()]), path=(0,))
+
+
+def rounds_no_integer(rank, size):
+    ids = torch.tensor([2**24 + 1])
+    for blank in (torch.tensor([]), np.array([]), []):
+        assert_equal(all_gather({"ids": ids if rank else blank})["ids"], ids.repeat(size - 1))
+    mixed = {"id": ids if rank else torch.ones(1)}
+    tree_error(lambda: all_reduce(mixed, "max"), "cannot hold", path=("id",))
+    labels = {"labels": torch.ones(1, rank + 1)}
+    tree_error(lambda: all_gather(labels, pad=0), "pass for a label", path=("labels",))
 
 
 def reduces(rank, size):
@@ -178,6 +189,7 @@ CHECKS = (
     gathers_uneven_rows,
     gathers_with_padding,
     gathers_ragged_rows,
+    rounds_no_integer,
     reduces,
     every_rank_raises,
     every_rank_raises_for_one_ranks_bad_option,

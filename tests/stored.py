@@ -55,6 +55,17 @@ def orders_under_way():
     return [grouped, weighted]
 
 
+def loader_of_sounds():
+    sounds = tt.Column(torch.full((2, n), n) for n in (1, 3, 2, 3, 1))
+    loader = tt.BatchLoader(sounds, pad=0, group_by=(), max_tokens=6, shuffle=True)
+    next(iter(loader))
+    return loader
+
+
+def flat_tree():
+    return {"layers": [Pair(A, "relu")], "ids": ragged(), "heads": 8}
+
+
 def error_of(call):
     try:
         call()
@@ -82,7 +93,8 @@ def everything():
         "orders": orders_under_way(),
         "collate_fn": functools.partial(tt.collate, pad=0),
         "pad": tt.Pad(-1, dim=(0,), side="left", multiple_of=2),
-        "warning": tt.AmbiguityWarning("text", ("a", 0)),
+        "structure of an empty TensorDict": tt.tree.structure(TensorDict({}, [2], device="meta")),
+        "loader of sounds": loader_of_sounds(),
         "torch structure": _pytree.tree_structure(registered()),
         "optree structure": optree.tree_structure(registered(), namespace=tt.NAMESPACE),
         "public": {

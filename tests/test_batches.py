@@ -11,7 +11,6 @@ import treetorch as tt
 
 
 def wide(rows=3000):
-    """Several chunks of rows, for another device."""
     ids = torch.arange(rows)
     return {"id": ids, "x": ids[:, None].repeat(1, 300).float()}
 
@@ -20,18 +19,16 @@ def wide(rows=3000):
 @pytest.mark.parametrize("drop_last", [False, True])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_the_batches_are_delus(batch_size, drop_last, shuffle):
-    def epoch(iterate, **options):
+    def epoch(iterate):
         generator = seeded() if shuffle else None
         return iterate(
-            wide(), batch_size, shuffle=shuffle, generator=generator, drop_last=drop_last, **options
+            wide(), batch_size, shuffle=shuffle, generator=generator, drop_last=drop_last
         )
 
-    expected = list(epoch(delu.iter_batches))
-    for read_ahead in (True, False):
-        batches = epoch(tt.iter_batches, read_ahead=read_ahead)
-        assert len(batches) == len(expected)
-        for batch, wanted in zip(batches, expected, strict=True):
-            assert all(torch.equal(batch[key], wanted[key]) for key in wanted)
+    batches, expected = epoch(tt.iter_batches), list(epoch(delu.iter_batches))
+    assert len(batches) == len(expected)
+    for batch, wanted in zip(batches, expected, strict=True):
+        assert all(torch.equal(batch[key], wanted[key]) for key in wanted)
 
 
 def test_it_is_an_iterator_that_a_progress_bar_can_size():
@@ -152,7 +149,7 @@ def test_devices():
 
 
 @pytest.mark.parametrize("options", [{}, {"shuffle": True}, {"copy": False}, {"dim": -2}], ids=str)
-def test_chunks_for_another_device_are_cut_into_the_same_batches(options):
+def test_another_device_gets_the_same_batches(options):
     data = {"x": wide()["x"], "n": wide()["x"].numpy(), "name": list(range(3000)), "unit": "m"}
 
     def epoch(**more):
@@ -199,6 +196,7 @@ print([int(leaf[0, 0]) for leaf in tt.index(data, [rows - 1]).values()])
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs sparse files and RLIMIT_DATA")
 def test_a_sparse_file_larger_than_memory(tmp_path):
     try:
@@ -218,7 +216,7 @@ def test_no_allocation_grows_with_a_loaded_file(tmp_path):
 
 @needs_cuda
 @pytest.mark.parametrize("shuffle", [False, True])
-def test_batches_copied_ahead_to_cuda_survive_a_slow_consumer(shuffle):
+def test_batches_copied_to_cuda_survive_a_slow_consumer(shuffle):
     data, load = wide(20_000), torch.randn(2048, 2048, device="cuda")
 
     def epoch(**options):
@@ -242,6 +240,19 @@ def test_a_consumer_on_cuda_may_change_streams_between_batches():
     torch.cuda.synchronize()
     expected = [batch["x"].double().sum().item() for batch in tt.iter_batches(wide(20_000), 256)]
     assert torch.stack(sums).tolist() == expected
+
+
+@needs_cuda
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_batch_on_cuda_has_the_values_of_its_call_and_its_own_memory(copy):
+    data = torch.zeros(6).pin_memory()
+    batches, kept = tt.iter_batches(data, 2, copy=copy, device="cuda"), []
+    for step in range(3):
+        data.fill_(step)
+        kept.append(next(batches))
+    data.fill_(-1)
+    assert torch.cat(kept).tolist() == [0, 0, 1, 1, 2, 2]
+    assert [batch.untyped_storage().nbytes() for batch in kept] == [8] * 3
 
 
 @needs_cuda

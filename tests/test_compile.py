@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 import torch
 from corpus import KINDS, Counted, Pair, Plain
-from helpers import needs_tracing
+from helpers import needs_tracing, tree_error
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import treetorch as tt
@@ -17,6 +17,7 @@ pytestmark = needs_tracing
 
 A = torch.arange(12.0).view(6, 2)
 B = torch.arange(6.0)
+SETS_ATTRIBUTES = torch.__version__ < "2.14.0.dev0"  # on an OrderedDict, while it traces
 
 
 @pytest.fixture(autouse=True)
@@ -24,8 +25,8 @@ def _fresh_compiler():
     torch.compiler.reset()
 
 
-def compiled(function, backend="aot_eager"):
-    return torch.compile(function, fullgraph=True, backend=backend)
+def compiled(function, backend="aot_eager", fullgraph=True):
+    return torch.compile(function, fullgraph=fullgraph, backend=backend)
 
 
 def new_class():
@@ -64,6 +65,8 @@ FUNCTIONS = {
     "leaves": tt.tree.leaves,
     "flatten": round_trip,
     "partition": lambda x: tt.tree.combine(*tt.tree.partition(x, torch.is_tensor)),
+    "partition by class": lambda x: tt.tree.partition(x, torch.Tensor),
+    "at": lambda x: tt.tree.at(tt.tree.at(x, ("a",), x.a + 1), "rest.z.-1", x.a),
     "to": lambda x: tt.to(x, torch.float64),
     "to with keywords": lambda x: tt.to(x, "cpu", dtype=torch.float16, floating_only=True),
     "detach": lambda x: tt.detach(x),
@@ -87,6 +90,7 @@ FUNCTIONS = {
     "hessian": lambda x: tt.func.hessian(loss)(x),
     "vmap of jacrev": lambda x: tt.func.vmap(tt.func.jacrev(loss))(x),
     "scan": scanned,
+    "scan of a length": lambda x: tt.func.scan(lambda c, _: (c * 2, c), x.a, length=3),
     "grad of scan": lambda x: tt.func.grad(lambda y: scanned(y)[0]["total"])(x),
 }
 
@@ -98,19 +102,17 @@ def test_on_a_class_first_seen_while_compiling(name):
     tt.tree.assert_close(result, FUNCTIONS[name](tree))
 
 
-# Dynamo cannot make a SimpleNamespace, read `maxlen`, or see that a dict is its own `__dict__`.
-# In torch 2.16 it cannot read the attributes of an OrderedDict either.
-UNTRACEABLE = ("SimpleNamespace", "deque", "AttrDict", "OrderedDict")
-
-
+# Dynamo cannot make a SimpleNamespace.
 @pytest.mark.parametrize(
-    "kind", [k for k in KINDS if k.name not in UNTRACEABLE], ids=lambda k: k.name
+    "kind", [k for k in KINDS if k.name != "SimpleNamespace"], ids=lambda k: k.name
 )
 def test_every_kind_traces(kind):
     def step(tree):
         return tt.to(tt.cat([tt.tree.map(torch.neg, tree), tree]), torch.float64)
 
-    result = compiled(step)(kind.make(A, B))
+    result = compiled(step, fullgraph=kind.name != "OrderedDict" or SETS_ATTRIBUTES)(
+        kind.make(A, B)
+    )
     kind.check(result, torch.cat([-A, A]).double(), torch.cat([-B, B]).double())
 
 
@@ -121,14 +123,80 @@ def test_frozen_dataclasses_nest():
     tt.tree.assert_close(result, tt.tree.map(lambda x: x * 2, tree))
 
 
-@pytest.mark.parametrize(
-    "kind", [k for k in KINDS if k.name in UNTRACEABLE[1:]], ids=lambda k: k.name
-)
-def test_items_and_class_survive_where_other_state_cannot(kind):
-    tree = kind.make(A, B)
-    result = compiled(lambda x: tt.tree.map(torch.neg, x))(tree)
-    assert type(result) is type(tree)
-    tt.tree.assert_close(tt.tree.leaves(result), [-leaf for leaf in tt.tree.leaves(tree)])
+def there_and_back(tree):
+    return tt.to(tt.tree.map(torch.neg, tree), torch.float64)
+
+
+def test_a_deque_keeps_its_maxlen():
+    step = compiled(there_and_back)
+    assert [step(collections.deque([A], n)).maxlen for n in (3, None, 5)] == [3, None, 5]
+
+
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_a_state_dict_keeps_its_metadata_or_is_refused(fullgraph):
+    step, state = compiled(there_and_back, fullgraph=fullgraph), torch.nn.Linear(1, 1).state_dict()
+    assert vars(step(collections.OrderedDict(state))) == {}
+    if SETS_ATTRIBUTES or not fullgraph:
+        assert vars(step(state)) == vars(state) != {}
+    else:
+        tree_error(lambda: step(state), "_metadata", "dict(state)")
+
+
+IDS = torch.tensor([1, 2**24 + 1])
+NAMES = ("a", "b", "c", "d", "e", "f")
+REFUSED = {
+    "to": (lambda x: tt.to(x, torch.float32), IDS, "floating_only=True"),
+    "complex": (lambda x: tt.to(x, torch.float32), B * 1j, "imaginary part"),
+    "cat": (lambda x: tt.cat([x, Plain(B, [B])]), IDS, "cannot hold"),
+    "stack": (lambda x: tt.stack([x, Plain(B, [B[:2]])]), IDS, "cannot hold"),
+    "ravel": (lambda x: tt.tree.ravel(x)[0], IDS, "cannot hold"),
+    "tuple": (lambda x: tt.index(x, 0), NAMES, "tt.static"),
+    "range": (lambda x: tt.cat([x, x]), range(6), "tt.static"),
+    "fused list": (lambda x: tt.cat([x, x]), [B, B[:1]], "tt.Column"),
+    "stacked list": (lambda x: tt.stack([x, x]), ["a", "b"], "tt.Column"),
+    "module": (tt.func.grad(lambda x: x.a.sum()), torch.nn.Linear(1, 1), "functional_call"),
+    "column": (tt.func.vmap(lambda x: x.a), list(NAMES), "in_dims"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_what_is_refused_in_eager_mode_is_refused_alike(name, fullgraph):
+    function, leaf, advice = REFUSED[name]
+    tree = Plain(B, (leaf,) if name in ("tuple", "range") else [leaf])
+    expected = tree_error(lambda: function(tree), advice)
+    step = torch.compile(lambda x: function(x), fullgraph=fullgraph, backend="eager")
+    tree_error(lambda: step(tree), str(expected), path=expected.path)
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_one_graph_checks_the_integers_of_each_call(backend):
+    counter = CompileCounterWithBackend(backend)
+    step = compiled(lambda x: tt.to(x, torch.bfloat16)["ids"] * 2, counter)
+    assert step({"ids": torch.tensor([256, 2**40])}).tolist() == [512, 2**41]
+    tree_error(lambda: step({"ids": torch.tensor([256, 257])}), "to: ", path=("ids",))
+    assert counter.frame_count == 1
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_an_exported_program_checks_its_integers_without_treetorch(strict):
+    class Cast(torch.nn.Module):
+        def forward(self, ids):
+            return tt.to({"ids": ids}, torch.float32)["ids"]
+
+    program = torch.export.export(Cast(), (IDS * 0,), strict=strict)
+    assert not any("treetorch" in str(node.target) for node in program.graph.nodes)
+    assert program.module()(IDS - 1).tolist() == [0, 2**24]
+    with pytest.raises(RuntimeError, match="floating_only=True"):
+        program.module()(IDS)
+
+
+def test_the_number_of_rows_may_change_without_a_recompile():
+    counter = CompileCounterWithBackend("eager")
+    step = torch.compile(lambda x: tt.cat([x, x]), fullgraph=True, dynamic=True, backend=counter)
+    for rows in (4, 5, 6):
+        assert len(step({"x": torch.ones(rows), "size": (8, 8), "tag": "a"})["x"]) == 2 * rows
+    assert counter.frame_count == 1
 
 
 def test_leaves_come_in_the_eager_order():

@@ -67,7 +67,7 @@ def test_custom_node(run):
 
 
 def test_save_and_load(run):
-    assert run("save_and_load") == "restored: layers.0.weight layers.1.weight\n"
+    assert run("save_and_load") == "restored: 2 layers at step 1000\n"
 
 
 def test_sentiment_on_a_tiny_model(run, tmp_path):

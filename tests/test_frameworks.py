@@ -7,7 +7,7 @@ import accelerate_runs
 import lightning_runs
 import pytest
 import torch
-from helpers import run_python
+from helpers import run_python, tree_error
 from tiny_bert import TEXTS, new_model, new_tokenizer
 from transformers import (
     BertForTokenClassification,
@@ -17,6 +17,9 @@ from transformers import (
 )
 
 import treetorch as tt
+
+# One worker runs them all, so that each set of processes starts once.
+pytestmark = pytest.mark.xdist_group("frameworks")
 
 
 def by_rank(folder):
@@ -140,4 +143,4 @@ def test_the_trainer_of_transformers_has_the_losses_of_its_own_collator(tmp_path
     pad = {(): 0, "input_ids": tokenizer.pad_token_id, "labels": -100}
     assert losses(functools.partial(tt.collate, pad=pad)) == expected
     assert len(set(expected)) == 9
-    assert losses(functools.partial(tt.collate, pad=0)) != expected
+    tree_error(lambda: losses(functools.partial(tt.collate, pad=0)), "'labels': -100")

@@ -213,3 +213,66 @@ def test_state_that_the_function_writes_is_cloned_and_returned():
     state = dict(norm.named_parameters()), dict(norm.named_buffers())
     _, buffers = tt.func.grad(forward, has_aux=True)(*state)
     assert_close(buffers["running_mean"], x.mean(0) / 10)
+
+
+TRANSFORMS = {
+    **{
+        name: lambda f, x, name=name: getattr(tt.func, name)(f)(x)
+        for name in ("grad", "value_and_grad", "jacrev", "jacfwd", "hessian")
+    },
+    "jvp": lambda f, x: tt.func.jvp(f, (x,), (None,)),
+    "vjp": tt.func.vjp,
+}
+
+
+@dataclasses.dataclass
+class WithFixed:
+    a: torch.Tensor
+    fixed: Any = tt.static()
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_no_transform_passes_over_what_could_be_trained(transform):
+    def total(tree):
+        return tree.a.square().sum()
+
+    x = torch.ones(2)
+    for leaf, advice in [(torch.nn.Linear(1, 1), "functional_call"), (np.ones(1), "from_numpy")]:
+        tree_error(lambda: transform(total, Plain(x, leaf)), advice, path=(0, "b"))  # noqa: B023
+        assert tt.tree.leaves(transform(total, WithFixed(x, leaf)))
+    assert tt.tree.leaves(transform(total, Plain(x, [torch.nn.ReLU(), np.arange(2), 0.5])))
+
+
+def test_the_parameters_of_a_module_are_differentiated_by_name():
+    module = torch.nn.Linear(2, 1)
+    loss = lambda p, m: torch.func.functional_call(m, p, torch.ones(2)).sum()  # noqa: E731
+    assert tt.func.grad(loss)(dict(module.named_parameters()), module)["weight"].tolist() == [
+        [1, 1]
+    ]
+
+
+@pytest.mark.parametrize("transform", [tt.func.jacrev, tt.func.jacfwd, tt.func.hessian])
+def test_a_jacobian_names_a_complex_leaf(transform):
+    z = torch.tensor([1j])
+    tree_error(lambda: transform(lambda p: p["z"].abs())({"z": z}), "view_as_real", path=(0, "z"))
+    tree_error(lambda: transform(lambda x: {"y": x * z})(z.real), "result", path=("y",))
+
+
+@pytest.mark.parametrize(
+    "column",
+    [["a", "bb", "cccc"], [1, 2, 3], ("a", "b", "c"), tt.Column("abc"), tt.Column(torch.eye(3))],
+    ids=str,
+)
+def test_vmap_gives_no_column_whole_to_each_row(column):
+    def scaled(in_dims):
+        mapped = tt.func.vmap(lambda b: b["x"] * len(b["s"]), in_dims)
+        return mapped({"x": torch.ones(3), "s": column})
+
+    tree_error(lambda: scaled(0), "None in in_dims", path=(0, "s"))
+    assert scaled(({"x": 0, "s": None},)).tolist() == [3, 3, 3]
+
+
+@pytest.mark.parametrize("constant", [[4, 5], (4, 5, 6), "abc"], ids=str)
+def test_vmap_carries_what_cannot_be_a_column(constant):
+    mapped = tt.func.vmap(lambda x, sizes: x * len(sizes))
+    assert mapped(torch.ones(3), constant).tolist() == [len(constant)] * 3

@@ -118,12 +118,17 @@ def test_collate_of_tensors_among_numpy_arrays():
 
 int64s = st.integers(-(2**63), 2**63 - 1)
 python_numbers = [st.booleans(), int64s, st.floats(allow_nan=False)]
+# Among floats, any other integer is an error.
+exact_in_a_float = int64s.map(lambda n: int(float(n))).filter(lambda n: n < 2**63)
 numbers = st.sampled_from(
     [
         *python_numbers,
-        st.one_of(python_numbers),
+        st.booleans() | exact_in_a_float | st.floats(allow_nan=False),
         st.one_of(python_numbers[:2]),
-        st.one_of(int64s.map(np.int64), st.floats(allow_nan=False).map(np.float64), int64s),
+        exact_in_a_float.map(np.int64)
+        | st.floats(allow_nan=False).map(np.float64)
+        | exact_in_a_float,
+        int64s.map(np.int64) | int64s,
         *(st.integers(0, 100).map(np.dtype(name).type) for name in SHARED),
     ]
 )
@@ -244,12 +249,33 @@ EDGES += [0.1, 3.4028235e38, 3.5e38, -1e39, math.inf, 1e-50, np.float32(0.1), np
 EDGES += [np.uint8(200), np.array([0.1, 1e39]), np.array([1, 300]), torch.tensor([True, False])]
 
 
+def is_cast_by_the_kernel(value, name):
+    """It takes a value of the same dtype, and casts the common ones to integers and wide floats."""
+    array = np.asarray(value)
+    if array.dtype.name == name and not isinstance(value, complex) and type(value) is not int:
+        return True
+    if array.dtype.name not in ("bool", "uint8", "int32", "int64", "float32", "float64"):
+        return False
+    numbers = array.ravel().tolist()
+    if "int" in name:
+        limits = np.iinfo(name)
+        return array.dtype.kind != "f" and all(limits.min <= n <= limits.max for n in numbers)
+    if name not in ("float32", "float64"):
+        return False
+    casts = torch.tensor(numbers, dtype=torch.float64).to(getattr(torch, name)).tolist()
+    if array.dtype.kind == "f":
+        return list(map(math.isinf, casts)) == list(map(math.isinf, numbers))
+    return casts == numbers
+
+
 @pytest.mark.parametrize(("library", "name"), SORTS)
 def test_assign_casts_what_fits_and_nothing_else(library, name):
     target = torch.zeros(3, 2, dtype=getattr(torch, name))
     leaves = [torch.zeros(3), target.numpy() if library == "numpy" else target]
-    done = [value for value in EDGES if all(ran("write", assigned(leaves, 1, [5, value])))]
-    assert len(done) >= (6 if "int" in name or name in ("float32", "float64") else 0)
+    assert always_ran("write", assigned(leaves, 1, [5, torch.ones(2).to(target.dtype)]))
+    for value in EDGES:
+        was_cast = always_ran("write", assigned(leaves, 1, [5, value]))
+        assert was_cast == is_cast_by_the_kernel(value, name), value
 
 
 @pytest.mark.parametrize("width", [1, 100, 50_000])
@@ -359,7 +385,17 @@ class Index(int):
 
 @pytest.mark.parametrize(
     "values",
-    [[1, 2**63], [0.5, 2**70], [1, Index(2)], [np.float32(1), 2.0], [1, "a"], [1j, 2], [1, None]],
+    [
+        [1, 2**63],
+        [0.5, 2**70],
+        [0.5, 2**53 + 1],
+        [0.5, 2**63 - 1],
+        [1, Index(2)],
+        [np.float32(1), 2.0],
+        [1, "a"],
+        [1j, 2],
+        [1, None],
+    ],
     ids=str,
 )
 def test_numbers_that_are_not_plain_are_declined(values):

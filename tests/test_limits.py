@@ -1,57 +1,48 @@
 """Large inputs take linear work, and endless ones are refused in little memory."""
 
+import json
 import sys
 import tracemalloc
 import types
 
+import endless
 import pytest
 import torch
 from corpus import Bare, Plain
-from helpers import tree_error
+from endless import doubled
+from helpers import run_python, tree_error
 
 import treetorch as tt
 
 X = torch.zeros(2)
-
-VERBS = {
-    "leaves": tt.tree.leaves,
-    "map": lambda x: tt.tree.map(lambda *x: x[0], x, x),
-    "to": lambda x: tt.to(x, torch.float64),
-    "detach": tt.detach,
-    "cat": lambda x: tt.cat([x, x]),
-    "collate": lambda x: tt.collate([x, x]),
-    "padded collate": lambda x: tt.collate([x, x], pad=0),
-    "index": lambda x: tt.index(x, 0),
-    "describe": tt.describe,
-}
+LITTLE_MEMORY = 32 * 2**20
 
 
 def refused(call, *fragments):
     tracemalloc.start()
     try:
         tree_error(call, *fragments)
-        assert tracemalloc.get_traced_memory()[1] < 32 * 2**20
+        assert tracemalloc.get_traced_memory()[1] < LITTLE_MEMORY
     finally:
         tracemalloc.stop()
 
 
-def doubled(leaf, times, make=tuple):
-    for _ in range(times):
-        leaf = make((leaf, leaf))
-    return leaf
+@pytest.fixture(scope="module")
+def outcomes():
+    return json.loads(run_python(endless.__file__))
 
 
-@pytest.mark.parametrize("name", VERBS)
-def test_a_long_list_that_contains_itself(name):
-    tree = [X + n for n in range(10_000)]
-    tree.append(tree)
-    refused(lambda: VERBS[name](tree), "contains itself")
-
-
-@pytest.mark.parametrize("name", [name for name in VERBS if name not in ("to", "detach")])
-@pytest.mark.parametrize("leaf", [X, 1, ()], ids=["tensor", "number", "no leaf"])
-def test_a_tuple_that_doubles(name, leaf):
-    refused(lambda: VERBS[name](doubled(leaf, 40)), "too many repeats", "100,000,000")
+@pytest.mark.slow
+@pytest.mark.xdist_group("endless")
+@pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's peak of resident memory")
+@pytest.mark.parametrize(
+    ("name", "fragments"),
+    [pytest.param(name, words, id=name) for name, _, words in endless.cases()],
+)
+def test_a_tree_without_end(outcomes, name, fragments):
+    message, peak = outcomes[name]
+    assert all(fragment in message for fragment in fragments), message
+    assert peak < LITTLE_MEMORY
 
 
 @pytest.mark.parametrize("verb", [tt.to, tt.to_])
@@ -61,24 +52,6 @@ def test_to_keeps_what_doubles_shared(verb):
         assert moved[0] is moved[1]
         moved = moved[0]
     assert moved.dtype == torch.float64
-
-
-def test_endless_lists_of_numbers():
-    deep, cycle = [1], []
-    for _ in range(1200):
-        deep = [deep]
-    cycle += [cycle] * 10_000
-    for lists, problem in (
-        (deep, "200 levels"),
-        (cycle, "itself"),
-        (doubled(1, 40, list), "repeats"),
-    ):
-        for call in (
-            lambda x=lists: tt.collate([x, x], pad=0),
-            lambda x=lists: tt.collate([[1], x], pad=0),
-            lambda x=lists: tt.utils.to_tensor(x, torch.int64),
-        ):
-            refused(call, problem)
 
 
 def test_endless_static_values_compare():
@@ -192,3 +165,47 @@ def test_objects_that_refer_to_their_list_are_moved_with_it():
     moved = tt.to(objs, torch.float64)
     assert moved is not objs
     assert all(obj.a is moved and obj.b.dtype == torch.float64 for obj in objs)
+
+
+VAST = 10**12
+ROWS = tt.Ragged.from_rows([[1]] * 100_000)
+TOO_LARGE = {
+    "a column": lambda: tt.allocate({"s": ""}, (VAST, 1000)),
+    "empty lists": lambda: tt.allocate({"s": ""}, (VAST, 0)),
+    "a tensor": lambda: tt.allocate(X, VAST * 10),
+    "a Pad": lambda: tt.Pad(0, length=VAST * 10),
+    "a multiple": lambda: tt.collate([[1]], pad=0, pad_to_multiple_of=VAST),
+    "many padded lists": lambda: tt.collate([[1]] * 10_000, pad=tt.Pad(0, length=10**9)),
+    "many padded tensors": lambda: tt.stack([X] * 10_000, pad=tt.Pad(0, length=10**9)),
+    "many padded rows": lambda: ROWS.padded(tt.Pad(0, length=10**8)),
+    "a later range": lambda: tt.index(X[None], (0, range(10**18))),
+    "a shuffle": lambda: tt.iter_batches(torch.zeros(1).expand(VAST), 1, shuffle=True),
+    "pieces": lambda: tt.split(torch.zeros(1).expand(VAST), 1),
+    "samples": lambda: tt.uncollate(torch.zeros(1).expand(VAST)),
+    "a mask": lambda: tt.utils.lengths_to_mask([VAST]),
+    "numbers": lambda: tt.utils.to_tensor(range(10**30), torch.int64),
+    "steps": lambda: tt.func.scan(lambda carry, _: (carry, None), 0, length=VAST),
+}
+
+
+@pytest.mark.parametrize("name", TOO_LARGE)
+def test_a_size_that_cannot_be_served_is_refused_at_once(name):
+    refused(TOO_LARGE[name], "cannot be served", "bytes")
+
+
+@pytest.mark.parametrize("span", [range(10**18), range(10**9), range(0, -(10**30), -1)], ids=str)
+def test_a_range_beyond_the_rows_takes_no_memory(span):
+    for call in (
+        lambda: tt.index(X, span),
+        lambda: tt.index(tt.data.Shards([X]), span),
+        lambda: tt.assign_(X, span, 0),
+        lambda: tt.data.TreeDataset(X).__getitems__(span),
+        lambda: tt.iter_batches(X, 1, indices=span),
+        lambda: ROWS[span],
+    ):
+        refused(call, "out of range")
+
+
+def test_the_limit_on_size_is_that_of_the_host_alone():
+    assert tt.allocate(X, VAST, device="meta").shape == (VAST, 2)
+    assert tt.stack([X.to("meta")] * 10_000, pad=tt.Pad(0, length=10**9)).shape == (10_000, 10**9)

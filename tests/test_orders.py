@@ -8,7 +8,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from helpers import FIXTURES, seeded
+from helpers import FIXTURES, seeded, tree_error
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
@@ -277,3 +277,33 @@ def test_as_the_batch_sampler_of_a_data_loader(workers):
     head = list(itertools.islice(stopped, 3))
     resumed.load_state_dict(stopped.state_dict())
     assert [head + list(resumed), list(resumed)] == expected
+
+
+def sounds(shape_of):
+    return {"sound": tt.Column(torch.ones(shape_of(n)) for n in (900, 100, 800, 200, 300, 100))}
+
+
+@pytest.mark.parametrize("bands", [(1,), (80,), (2, 3)], ids=str)
+def test_the_dimension_that_is_padded_counts(bands):
+    data = sounds(lambda n: (*bands, n))
+    loader = tt.BatchLoader(data, group_by="sound", max_tokens=1000, pad=0)
+    shapes = [(1, *bands, 900), (1, *bands, 800), (3, *bands, 300), (1, *bands, 100)]
+    assert [batch["sound"].shape for batch in loader] == shapes
+
+
+@pytest.mark.parametrize("shape_of", [lambda n: (n // 100, n), lambda n: (1, 900)])
+def test_a_budget_needs_one_dimension_to_count(shape_of):
+    def loader(pad):
+        return tt.BatchLoader(sounds(shape_of), group_by="sound", max_tokens=1000, pad=pad)
+
+    tree_error(lambda: loader(0), "tt.Pad(dim=", path=("sound",))
+    batches = [batch["sound"] for batch in loader(tt.Pad(0, dim=(1, 0)))]
+    assert max(len(batch) * batch.shape[2] for batch in batches) <= 1000
+
+
+def test_a_state_that_was_grouped_by_the_first_dimension_goes_on_in_its_order():
+    stored = json.loads((FIXTURES / "loader_state_v3_first_dimension.json").read_text())
+    data = {**sounds(lambda n: (400, n)), "row": torch.arange(6)}
+    loader = tt.BatchLoader(data, group_by="sound", max_tokens=1000, pad=0, shuffle=True)
+    loader.load_state_dict(stored["state"])
+    assert [batch["row"].tolist() for batch in loader] == stored["rest"]

@@ -76,15 +76,16 @@ def test_writes_to_the_data_are_seen(epoch):
     assert batch["names"] == ["new", "new"]
 
 
-@pytest.mark.parametrize("read_ahead", [False, True])
-def test_rows_for_another_device_are_read_ahead_unless_told(read_ahead):
+@pytest.mark.parametrize("batches_of", [tt.iter_batches, tt.BatchLoader])
+def test_a_batch_on_another_device_is_like_any_other(batches_of):
     data = {"x": torch.zeros(6), "n": np.zeros(6), "names": ["old"] * 6}
-    batches = tt.iter_batches(data, 2, device="meta", read_ahead=read_ahead)
+    batches = iter(batches_of(data, 2, device="meta"))
     next(batches)
     data["n"][:], data["names"][:] = 1, ["new"] * 6
     batch = next(batches)
-    assert batch["names"] == ["old" if read_ahead else "new"] * 2
-    assert batch["n"].tolist() == [not read_ahead] * 2 and batch["n"].base is None
+    assert batch["names"] == ["new"] * 2
+    assert batch["n"].tolist() == [1, 1] and batch["n"].base is None
+    assert batch["x"].untyped_storage().nbytes() == 8
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "v6", "now"])
+@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "v6", "v7", "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
@@ -80,7 +80,16 @@ def test_pads_and_warnings(loaded):
     if "pad" not in loaded:
         pytest.skip("they came with version 4")
     assert tt.collate([[5]], pad=loaded["pad"]).tolist() == [[-1, 5]]
-    assert (str(loaded["warning"]), loaded["warning"].path) == ("text", ("a", 0))
+    if "warning" in loaded:  # up to version 6
+        assert isinstance(loaded["warning"], UserWarning)
+        assert (str(loaded["warning"]), loaded["warning"].path) == ("text", ("a", 0))
+
+
+def test_a_device_and_a_later_dimension(loaded):
+    if "loader of sounds" not in loaded:
+        pytest.skip("they came with version 7")
+    assert tt.tree.unflatten(loaded["structure of an empty TensorDict"], []).device.type == "meta"
+    tt.tree.assert_close(list(loaded["loader of sounds"]), list(stored.loader_of_sounds()))
 
 
 def test_ragged_rows_shards_and_orders(loaded):
@@ -95,6 +104,7 @@ def test_ragged_rows_shards_and_orders(loaded):
         tt.tree.assert_close(list(order), list(expected))
 
 
+@pytest.mark.slow
 def test_an_old_name_loads_before_the_package_is_imported():
     script = "import pickle; print(pickle.loads(b'ctreetorch._ops.join\\ncat\\n.').__name__)"
     assert run_python("-c", script) == "cat\n"

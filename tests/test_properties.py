@@ -3,7 +3,6 @@
 import collections
 
 import numpy as np
-import pytest
 import torch
 from corpus import KINDS, Pair
 from helpers import assert_equal, seeded
@@ -79,12 +78,10 @@ def test_flatten_round_trips(blueprint):
     check_rows(blueprint, tt.to(rebuilt, "cpu"), ids)
 
 
-@given(blueprints(), st.integers(1, 20), st.integers(1, 8), st.booleans(), st.booleans())
-def test_cat_undoes_iter_batches(blueprint, rows, batch_size, copy, read_ahead):
+@given(blueprints(), st.integers(1, 20), st.integers(1, 8), st.booleans())
+def test_cat_undoes_iter_batches(blueprint, rows, batch_size, copy):
     ids = torch.arange(rows)
-    batches = tt.iter_batches(
-        with_rows(blueprint, ids), batch_size, copy=copy, read_ahead=read_ahead
-    )
+    batches = tt.iter_batches(with_rows(blueprint, ids), batch_size, copy=copy)
     check_rows(blueprint, tt.cat(batches), ids)
 
 
@@ -162,7 +159,6 @@ def test_collate_agrees_with_default_collate(shape, count):
     check_same(tt.collate(samples), default_collate(samples))
 
 
-@pytest.mark.filterwarnings("ignore::treetorch.AmbiguityWarning")  # where all n are equal
 @given(
     st.lists(st.tuples(st.integers(0, 5), st.integers(1, 3)), min_size=1, max_size=5),
     st.sampled_from(["left", "right"]),
@@ -180,8 +176,12 @@ def test_uncollate_gives_back_the_samples_without_padding(sizes, side, multiple)
         }
         for n, m in sizes
     ]
+    # Where all samples are as long, only a name or a `Pad` says what is to be rounded up.
+    named = {"tensor": tt.Pad(0, dim=(0, 1), side=side, multiple_of=multiple), "tokens": 0}
+    is_plain = multiple is None or all(len(set(axis)) > 1 for axis in zip(*sizes, strict=True))
+    pad = 0 if is_plain else {**named, "array": 0}
     batch, lengths = tt.collate(
-        samples, pad=0, pad_side=side, pad_to_multiple_of=multiple, return_lengths=True
+        samples, pad=pad, pad_side=side, pad_to_multiple_of=multiple, return_lengths=True
     )
     assert batch["tokens"].shape[1] % (multiple or 1) == 0
     for found, sample in zip(

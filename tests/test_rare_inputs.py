@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 from corpus import Bare, Plain, TensorClass
-from helpers import assert_equal, tree_error
+from helpers import assert_equal, batches_of, tree_error
 from tensordict import NonTensorStack, TensorDict, lazy_stack
 from torch.utils import _pytree
 from torch.utils.data import DataLoader
@@ -94,7 +94,7 @@ def test_a_workers_error_keeps_attribute_paths_and_gives_up_on_odd_keys():
         loader = DataLoader(
             samples, 2, collate_fn=tt.collate, num_workers=1, multiprocessing_context="fork"
         )
-        tree_error(functools.partial(list, loader), f".b[{key!r}]", path=path)
+        tree_error(functools.partial(batches_of, loader), f".b[{key!r}]", path=path)
 
 
 def test_none_exempts_a_field_from_padding():
@@ -159,3 +159,40 @@ def inference_tensor():
 )
 def test_the_error_tells_the_way_out(call, way_out):
     tree_error(call, way_out)
+
+
+@pytest.mark.parametrize("move", [tt.to, tt.to_])
+def test_a_tensordict_without_tensors_has_a_device_too(move):
+    def bare():
+        return TensorDict({"inner": TensorDict({"note": "a"}, [2])}, [2], device="cpu")
+
+    moved = move(bare(), "meta")
+    assert (moved.device.type, moved["inner"].device.type, moved.batch_size) == (
+        "meta",
+        "meta",
+        (2,),
+    )
+    assert move(TensorDict({}, [2], device="cpu"), "meta").device.type == "meta"
+    assert move(TensorClass(None, None, batch_size=[2], device="cpu"), "meta").device.type == "meta"
+    for kept in (tt.tree.map(str, bare()), tt.detach(bare()), move(bare(), torch.half)):
+        assert (kept.device.type, kept["inner", "note"]) == ("cpu", "a")
+
+
+@pytest.mark.parametrize("name", ["a\nb", "\x1b[2Ja"])
+def test_names_are_printed_as_text(name):
+    tree = Plain(X, type(name, (), {})())
+    vars(tree).update({name: X, f"{name}!": 1})
+    outline = tt.describe(tree)
+    assert f".{name!r}" in outline and len(outline.splitlines()) == 5
+    assert outline.replace("\n", "").isprintable() and repr(tt.tree.structure(tree)).isprintable()
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+@pytest.mark.parametrize("pad", [None, 0])
+def test_collate_of_nested_tensors(pad):
+    def samples(layout):
+        return [{"k": torch.nested.nested_tensor([X, X[:n]], layout=layout)} for n in (1, 2)]
+
+    tree_error(lambda: tt.collate(samples(torch.strided), pad=pad), "unbind()", path=("k",))
+    tree_error(lambda: tt.collate(samples(torch.jagged), pad=pad), "ragged=[", path=("k",))
+    assert len(tt.collate(samples(torch.jagged), pad=pad, ragged=["k"])["k"]) == 2

@@ -4,6 +4,8 @@ import collections
 import dataclasses
 import enum
 import fractions
+import functools
+import itertools
 import os
 import pathlib
 import pickle
@@ -294,6 +296,7 @@ def test_first_sight_from_many_threads():
     assert results == [torch.float64] * 800
 
 
+@pytest.mark.slow
 def test_a_treedef_loads_in_a_process_that_has_not_met_its_classes(tmp_path):
     (tmp_path / "treedef").write_bytes(pickle.dumps(tt.tree.structure(collections.UserDict(a=[1]))))
     script = (
@@ -301,3 +304,50 @@ def test_a_treedef_loads_in_a_process_that_has_not_met_its_classes(tmp_path):
         "print(repr(tt.tree.unflatten(pickle.load(open(sys.argv[1], 'rb')), [5]).data))"
     )
     assert run_python("-c", script, tmp_path / "treedef") == "{'a': [5]}\n"
+
+
+def is_interrupted_at(step, call):
+    """Python handles a signal where a function starts, and where one written in C has returned."""
+    steps = 0
+
+    def interrupt(frame, event, _):
+        nonlocal steps
+        steps += event in ("call", "c_return")
+        if steps == step and frame.f_code.co_name != "is_interrupted_at":
+            steps += 1
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(interrupt)
+        call()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.setprofile(None)
+    return steps >= step
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from a generator
+@pytest.mark.parametrize("change", ["first sight", "register", "register again", "unregister"])
+def test_the_next_call_works_wherever_ctrl_c_came(change):
+    x = torch.arange(2)
+    for step in itertools.count(1):
+        cls = dataclasses.make_dataclass("Fresh", ["x"])
+        tree = cls(x)
+        tree.names = ["a", "b"]  # only the inferred node makes this a column
+        if change in ("register again", "unregister"):
+            tt.register(cls)
+        verb = {"first sight": lambda c: tt.tree.leaves(c(x)), "unregister": tt.unregister}
+        if not is_interrupted_at(step, functools.partial(verb.get(change, tt.register), cls)):
+            break
+        assert tt.index(tree, 1).names == "b"
+        assert torch.vmap(lambda row: row.x)(tt.register(cls)(x)).tolist() == [0, 1]
+        assert optree.tree_leaves(cls(1), namespace=tt.NAMESPACE) == [1]
+        tt.unregister(cls)
+    assert step > 10
+
+
+@pytest.mark.parametrize("parts", [(5, None), ((1,), None, 5)], ids=str)
+def test_a_flatten_function_whose_parts_cannot_be_iterated(parts):
+    cls = tt.register(type("Odd", (), {}), lambda _: parts, lambda *_: None)
+    tree_error(lambda: tt.tree.leaves({"k": cls()}), "Odd", "cannot be iterated", path=("k",))

@@ -67,3 +67,25 @@ def test_bad_input():
     tree_error(scanning(lambda c, x: (c, x), xs=[XS, XS[:2]]), "unequal row counts", path=(1,))
     with pytest.raises(TypeError, match="pair"):
         scanning(lambda c, x: x)()
+
+
+@pytest.mark.parametrize("length", [0, 1, 5])
+@pytest.mark.parametrize("xs", [None, (), {"unused": None}], ids=str)
+def test_a_length_stands_for_rows(xs, length):
+    def double(carry, x):
+        assert x == xs
+        return carry * 2, carry
+
+    carry, ys = tt.func.scan(double, torch.tensor(1), xs, length=length)
+    assert (carry, ys.tolist()) == (2**length, [2**n for n in range(length)])
+
+
+def test_a_length_must_be_that_of_the_rows():
+    def add(carry, x):
+        return carry + x, None
+
+    assert tt.func.scan(add, 0, torch.arange(3), 3)[0] == 3
+    with pytest.raises(ValueError, match="length is 2, but xs has 3 rows"):
+        tt.func.scan(add, 0, torch.arange(3), 2)
+    with pytest.raises(TypeError, match="pass xs, or length"):
+        tt.func.scan(add, 0)

@@ -1,5 +1,6 @@
 """What the package assumes of torch's private names, and what it must not import."""
 
+import collections
 import contextlib
 import ctypes
 import dataclasses
@@ -7,7 +8,7 @@ import re
 
 import pytest
 import torch
-from helpers import ROOT, run_python
+from helpers import ROOT, needs_tracing, run_python
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
 
@@ -29,6 +30,36 @@ def test_the_constant_mark_is_the_one_that_torch_sets():
 def test_new_shared_storage():
     storage = torch_private.new_shared_storage(128)
     assert storage.is_shared() and storage.nbytes() == 128
+
+
+def test_all_true_can_be_read_under_vmap():
+    found = []
+    for flags in ([[True], [True]], [[True], [False]]):
+        torch.vmap(lambda x: found.append(bool(torch_private.all_true(x))) or x)(
+            torch.tensor(flags)
+        )
+    assert found == [True, False]
+
+
+def test_assert_later():
+    torch_private.assert_later(torch.tensor(True), "message")
+    with pytest.raises(RuntimeError, match="message"):
+        torch_private.assert_later(torch.tensor(False), "message")
+
+
+@needs_tracing
+@pytest.mark.parametrize("fullgraph", [True, False])
+def test_what_is_asked_of_dynamo(fullgraph):
+    is_one_graph = torch_private.constant_when_compiled(
+        lambda: torch_private.is_tracing_one_graph()
+    )
+
+    def probe(queue):
+        return queue[0] + 1, is_one_graph(), torch_private.attribute_as_given(queue, "maxlen", None)
+
+    torch.compiler.reset()
+    step = torch.compile(probe, fullgraph=fullgraph, backend="eager")
+    assert step(collections.deque([torch.ones(1)], 3))[1:] == (fullgraph, (3, ()))
 
 
 def test_the_dispatch_keys_are_found():
@@ -132,6 +163,7 @@ def test_the_context_of_register_dataclass():
     assert record.flatten_fn(cls(1, None)) == ([1], [["a"], ["b"]])
 
 
+@pytest.mark.slow
 def test_the_package_imports_neither_dynamo_nor_an_optional_library():
     script = """
 import sys, torch, treetorch as tt

@@ -33,6 +33,8 @@ def test_word_ids_follow_their_rows():
     parts = tt.split(encoded, 2)
     for result, rows in [
         (tt.to(encoded, "meta"), range(4)),
+        (tt.to(encoded, torch.int32), range(4)),
+        (tt.tree.map(torch.clone, encoded), range(4)),
         (tt.index(encoded, [3, 1]), [3, 1]),
         (tt.index(encoded, slice(2, None)), [2, 3]),
         (tt.cat(parts[::-1]), [2, 3, 0, 1]),
@@ -48,6 +50,7 @@ def test_word_ids_follow_their_rows():
     [
         lambda x: tt.index(x, (slice(1, None), slice(1, None))),
         lambda x: tt.stack([x, x]),
+        lambda x: tt.tree.map(lambda leaf: leaf.flip(0), x),
         lambda x: tt.cat([x, x], dim=1),
         lambda x: tt.tree.map(lambda leaf: leaf[1:], x),
         lambda x: tt.collate([TOKENIZER(text) for text in TEXTS], pad=0, pad_side="left"),

@@ -123,7 +123,9 @@ def test_wrong_arguments():
         tt.tree.unflatten([1, 2], treedef)
 
 
-@pytest.mark.parametrize("path", [("x", "b", 1), "x.b.1", "['x'].b[1]"])
+@pytest.mark.parametrize(
+    "path", [("x", "b", 1), "x.b.1", "['x'].b[1]", ("x", "b", -1), "x.b.-1", "['x'].b[-1]"]
+)
 def test_at_replaces_one_path_in_a_copy(path):
     tree = {"x": Plain(1, [2, None]), "y": 3}
     assert tt.tree.at(tree, path, {"new": 4}) == {"x": Plain(1, [2, {"new": 4}]), "y": 3}
@@ -135,6 +137,54 @@ def test_at_refuses_unknown_and_ambiguous_paths():
     tree_error(lambda: tt.tree.at(tree, "c", 0), "matches nothing", "a.b")
     tree_error(lambda: tt.tree.at(tree, "a.b", 0), "ambiguous")
     assert tt.tree.at(tree, ("a.b",), 0) == {"a.b": 0, "a": {"b": 2}}
+
+
+def test_at_counts_from_the_end_of_a_sequence_only():
+    assert tt.tree.at([1, 2], -2, 0) == [0, 2]
+    assert tt.tree.at({-1: 1, 0: 2}, -1, 0) == {-1: 0, 0: 2}
+    for tree, path in (([1, 2], -3), ({0: 1}, -1), ([1, 2], True)):
+        tree_error(lambda: tt.tree.at(tree, path, 0), "matches nothing")  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    "test",
+    [torch.Tensor, torch.Tensor | str, (torch.Tensor, str), {"w": torch.Tensor, "n": str}],
+    ids=str,
+)
+def test_a_class_in_partition_means_isinstance(test):
+    w = torch.tensor(0.0)
+    assert tt.tree.partition({"w": w, "n": 1}, test) == ({"w": w, "n": None}, {"w": None, "n": 1})
+
+
+def test_a_class_takes_a_node_whole():
+    tree = {"a": Pair(1, 2), "b": (Pair(3, 4), 5)}
+    assert tt.tree.partition(tree, {"a": int, "b": Pair})[0] == {"a": (1, 2), "b": ((3, 4), None)}
+    assert tt.tree.leaves(tree, is_leaf=Pair) == [(1, 2), (3, 4), 5]
+    assert tt.tree.map(str, [(1,), [2]], is_leaf=tuple) == ["(1,)", ["2"]]
+    assert tt.tree.partition((1, "a"), (str, str)) == ((None, "a"), (1, None))
+
+
+class Flattened:
+    """Its children are the leaves of its contents, and its metadata is their structure."""
+
+    def __init__(self, contents):
+        self.contents = contents
+
+    def tree_flatten(self):
+        return tt.tree.flatten(self.contents)
+
+    @classmethod
+    def tree_unflatten(cls, structure, children):
+        return cls(tt.tree.unflatten(structure, children))
+
+
+def test_transpose_of_a_node_that_flattens_its_contents():
+    outer, inner = map(tt.tree.structure, (Flattened({"a": 0, "b": 0}), [0, 0]))
+    tree = Flattened({"a": [3, 4], "b": [5, 6]})
+    parts = tt.tree.transpose(outer, inner, tree)
+    assert [part.contents for part in parts] == [{"a": 3, "b": 5}, {"a": 4, "b": 6}]
+    assert tt.tree.transpose(inner, outer, parts).contents == tree.contents
+    tree_error(lambda: tt.tree.transpose(outer, inner, Flattened({"a": [3], "b": [4, 5, 6]})))
 
 
 def test_ravel_restores_dtypes_and_passes_gradients():

@@ -17,7 +17,6 @@ from ._rows.index import index, num_rows, split
 from ._rows.join import cat, stack
 from ._rows.ragged import Ragged
 from ._tables.verbs import from_table, to_table
-from ._tree.ambiguity import AmbiguityWarning
 from ._tree.builds import COMPILED
 from ._tree.column import Column
 from ._tree.errors import TreeError
@@ -31,7 +30,6 @@ __version__ = "0.1.0"
 __all__ = [
     "COMPILED",
     "NAMESPACE",
-    "AmbiguityWarning",
     "BatchLoader",
     "Column",
     "Pad",

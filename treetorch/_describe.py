@@ -9,7 +9,7 @@ from ._rows.ragged import Ragged
 from ._tree.builds import flatten
 from ._tree.classes import ARRAY_TYPES, Array
 from ._tree.errors import brief, verb
-from ._tree.paths import Path
+from ._tree.paths import Path, printable
 from ._tree.structure import node_paths
 
 
@@ -33,8 +33,12 @@ def describe(tree: object) -> str:
         if cls is None:
             text = _describe_leaf(next(remaining), classifier)
         else:
-            text = "None" if cls is type(None) else cls.__name__
-            shown = [f"{n}: {brief(v)}" for n, v in static.items() if v is not None and n[0] != "_"]
+            text = "None" if cls is type(None) else printable(cls.__name__)
+            shown = [
+                f"{printable(name)}: {brief(value)}"
+                for name, value in static.items()
+                if value is not None and not name.startswith("_")
+            ]
             text += f" ({', '.join(shown)})" if shown else ""
         lines.append(("  " * len(path) + str(Path(path[-1:])), text))
     width = max(len(label) for label, _ in lines)
@@ -45,7 +49,7 @@ def describe(tree: object) -> str:
 def _total(leaves: list[object], classifier: Classifier) -> str:
     arrays = {id(x): x for x in leaves if isinstance(x, ARRAY_TYPES)}.values()
     size = _readable(sum(map(_nbytes, arrays)))
-    hiding = {type(x).__name__ for x in leaves if classifier.are_in(x)}
+    hiding = {printable(type(x).__name__) for x in leaves if classifier.are_in(x)}
     rest = f", not counting those hidden in {', '.join(sorted(hiding))}" if hiding else ""
     return f"total: {len(arrays)} array{'s' * (len(arrays) != 1)}, {size}{rest}"
 
@@ -60,11 +64,11 @@ def _describe_leaf(leaf: object, classifier: Classifier) -> str:
     if isinstance(leaf, ARRAY_TYPES):
         place = leaf.device if isinstance(leaf, Tensor) else "numpy"
         return f"{dtype_and_shape(leaf)}  {place}  {_readable(_nbytes(leaf))}"
-    name = type(leaf).__name__
+    name = printable(type(leaf).__name__)
     if isinstance(leaf, list):
         return f"{name} of {len(leaf)}"
     if classifier.are_in(leaf):
-        return f"{name}, which hides arrays. {classifier.advice(leaf)}"
+        return f"{name}, which hides arrays. {printable(classifier.advice(leaf))}"
     return brief(leaf)
 
 

@@ -44,6 +44,8 @@ _READER_KINDS = {
     "_NumpyReader": ARRAY,
     "_ColumnReader": COLUMN,
 }
+# Versions 4 to 6 may hold a warning of this class.
+_RETIRED_WARNING = type("AmbiguityWarning", (UserWarning,), {"__module__": __package__})
 
 
 def keep_old_names() -> None:
@@ -57,6 +59,14 @@ def keep_old_names() -> None:
     for old in _RETIRED_MODULES:
         sys.modules[f"{__package__}.{old}"] = retired
     vars(sys.modules[f"{__package__}._batches.loader"])["_Cursor"] = type("_Cursor", (), {})
+    vars(sys.modules[str(__package__)])["__getattr__"] = _retired_class
+
+
+def _retired_class(name: str) -> type:
+    """Pickle asks the package itself for this one, which nothing raises or exports any more."""
+    if name != _RETIRED_WARNING.__name__:
+        raise AttributeError(f"module {__package__!r} has no attribute {name!r}")
+    return _RETIRED_WARNING
 
 
 def upgrade_loader(state: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ._arguments import inputs
+from ._arrays.dtypes import in_common_dtype
 from ._collate.leaf import LeafCollator
 from ._move.move import to
 from ._move.pipeline import convert_tree
@@ -45,7 +46,7 @@ class _MoveTensors(Conversion):
         self.target = target
 
     def convert(self, leaf: object) -> object:
-        return self.target.move(leaf) if isinstance(leaf, Tensor) else leaf
+        return self.target.move(leaf, self.place) if isinstance(leaf, Tensor) else leaf
 
     def rule(self) -> TensorRule:
         return self.target.rule()
@@ -85,7 +86,12 @@ def collate_tensors(
         for position, value in enumerate(values):
             if kind(value) != kind(values[0]):
                 raise kind_differs(position, value, values[0])
-        return stack_tensors(list(values)) if isinstance(values[0], Tensor) else list(values)
+        if not isinstance(values[0], Tensor):
+            return list(values)
+        # A function of the user's gets the tensors as they are.
+        return stack_tensors(
+            list(in_common_dtype(values) if stack_tensors is torch.stack else values)
+        )
 
     is_leaf = LeafCollator(None, ragged=False, shares=False).is_leaf
     groups, structure = flatten_many(inputs(batch), is_leaf, RESHAPE)

@@ -1,6 +1,5 @@
 """Small things about tensors and NumPy arrays."""
 
-import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -8,8 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
-from .._tree.equality import same
+from .._tree.classes import ARRAY_TYPES, Array
 from .._tree.errors import Fault
 
 K = TypeVar("K")
@@ -92,8 +90,8 @@ def torch_dtype(dtype: torch.dtype | np.dtype[np.generic]) -> torch.dtype:
     return dtype if isinstance(dtype, torch.dtype) else as_tensor(np.empty(0, dtype)).dtype
 
 
-def common_dtype(tensors: Sequence[torch.Tensor]) -> torch.dtype:
-    return functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors})
+def has_values(array: Array) -> bool:
+    return bool((array.numel() if isinstance(array, torch.Tensor) else array.size) > 0)
 
 
 def is_number_sequence(value: object) -> bool:
@@ -106,36 +104,10 @@ def refuse_masked(arrays: Sequence[object]) -> None:
         raise Fault("a masked array", "its mask would be lost. Keep data and mask as two fields.")
 
 
-def fits(number: complex, dtype: torch.dtype) -> bool:
-    """Whether `dtype` holds `number` without wrapping, truncating or overflowing."""
-    if dtype.is_complex:
-        return True
-    if isinstance(number, complex):
-        return False
-    if dtype.is_floating_point:
-        return not torch.finfo(dtype).max < abs(number) < float("inf")
-    low, high = (0, 1) if dtype == torch.bool else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
-    return bool(low <= number <= high and number == int(number))
-
-
-def cast_exactly(array: NumPyArray, dtype: np.dtype[np.generic]) -> NumPyArray:
-    """NumPy cuts text that is too long, and wraps a time that a finer unit cannot hold."""
-    with contextlib.suppress(OverflowError):  # NumPy 2.5 finds some of these by itself
-        cast = array.astype(dtype, copy=False)
-        if cast is array or _is_whole(array, cast):
-            return cast
-    raise out_of_range(dtype)
-
-
-def out_of_range(dtype: torch.dtype | np.dtype[np.generic]) -> Fault:
-    return Fault("a value does not fit", f"it is out of the range of {dtype}. Use a wider dtype.")
-
-
-def _is_whole(array: NumPyArray, cast: NumPyArray) -> bool:
-    if array.dtype.names and cast.dtype.names:  # or a NaN in one field would excuse the others
-        names = zip(array.dtype.names, cast.dtype.names, strict=True)
-        return all(_is_whole(array[old], cast[new]) for old, new in names)
-    return array.dtype.kind not in "MmUTV" or same(cast.astype(array.dtype), array)
+def refuse_strided_nested(arrays: Sequence[object]) -> None:
+    for array in arrays:
+        if isinstance(array, torch.Tensor) and array.is_nested and array.layout is torch.strided:
+            raise Fault("a strided nested tensor", "it has no shape. Pass tt.Column(x.unbind()).")
 
 
 def along(dim: int, key: K) -> tuple[slice | K, ...]:

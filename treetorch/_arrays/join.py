@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._tree.classes import Array, NumPyArray
+from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import ARRAY_ERRORS, differs, kind_differs
-from .basics import WRAPPING_KINDS, cast_exactly, is_numeric, refuse_masked
+from .._tree.value_checks import TracedPlace
+from .basics import WRAPPING_KINDS, has_values, is_numeric, refuse_masked, refuse_strided_nested
 from .copying import own_entries
+from .dtypes import cast_exactly, in_common_dtype
 from .pad import Fill, pad_alike
 
 
@@ -21,14 +23,16 @@ def join_arrays(
     *,
     stacks: bool,
     hint: str = "Pass pad=... to pad them.",
+    place: TracedPlace = None,
 ) -> Array:
-    is_torch = isinstance(values[0], Tensor)
-    if fill is not None or not is_torch:  # torch checks the kinds by itself, and faster
+    if fill is not None or not are_tensors_of_one_dtype(values):
+        values = with_blanks(values, keeps_shapes=dim != 0 and not stacks)
         _check_kinds(values)
-    if fill is not None and is_numeric(values[0]):
-        values = pad_alike(values, fill, None if stacks else dim)
+        if is_numeric(values[0]):
+            values = in_common_dtype(values, place)
+            values = values if fill is None else pad_alike(values, fill, None if stacks else dim)
     try:
-        if is_torch:
+        if isinstance(values[0], Tensor):
             return torch.stack(values, dim) if stacks else torch.cat(values, dim)
         if values[0].dtype.kind in WRAPPING_KINDS:
             _check_common_unit(values)
@@ -40,10 +44,37 @@ def join_arrays(
     return own_entries(joined)
 
 
+def are_tensors_of_one_dtype(values: Sequence[Any]) -> bool:
+    try:
+        return isinstance(values[0], Tensor) and len({value.dtype for value in values}) == 1
+    except AttributeError:
+        return False
+
+
+def with_blanks(values: Sequence[Any], *, keeps_shapes: bool = False) -> Sequence[Any]:
+    """An array without values has no say, so it becomes like the first that has some.
+
+    An empty vector, such as `torch.tensor([])`, does not tell its other dimensions either.
+    """
+    blanks = [n for n, x in enumerate(values) if isinstance(x, ARRAY_TYPES) and not has_values(x)]
+    told = [x for x in values if isinstance(x, ARRAY_TYPES) and has_values(x)] if blanks else []
+    if not told or getattr(told[0], "is_nested", False):
+        return values
+    model, alike = told[0], list(values)
+    for position in blanks:
+        blank = values[position]
+        shape = blank.shape if keeps_shapes or blank.ndim > 1 else (0, *model.shape[1:])
+        if not isinstance(model, Tensor):
+            alike[position] = np.empty(shape, model.dtype)
+        elif isinstance(blank, Tensor) and blank.requires_grad:  # it must stay in its graph
+            alike[position] = blank.reshape(shape)
+        else:
+            alike[position] = model.new_empty(shape)
+    return alike
+
+
 def end_to_end(arrays: Sequence[Array], hint: str, fill: Fill | None = None) -> Any:
-    """Joined along dimension 0. Unlike torch, it does not pass over an empty vector."""
-    if len({array.ndim for array in arrays}) > 1:
-        check_shapes(arrays, 0, hint)
+    """Joined along dimension 0."""
     return join_arrays(arrays, 0, fill, stacks=False, hint=hint)
 
 
@@ -68,6 +99,7 @@ def _check_kinds(values: Sequence[Array]) -> None:
 def check_shapes(arrays: Sequence[Array], free_dim: int | None, hint: str) -> None:
     """Blame the first array whose shape or device keeps it from joining the first."""
     first = arrays[0]
+    refuse_strided_nested(arrays)
     for position, array in enumerate(arrays):
         shape, wanted = list(array.shape), list(first.shape)
         if free_dim is not None and len(shape) == len(wanted):

@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._tree.builds import flatten
-from .._tree.errors import ARRAY_ERRORS, Fault
+from .._tree.errors import ARRAY_ERRORS, Fault, brief
 from . import kernels
 from .basics import as_tensor
+from .dtypes import fits
 
 _NUMBER_TYPES = (int, float, complex, np.number, np.bool_)
+_WHOLE_TYPES = (int, np.integer, np.bool_)
 
 _NESTING_TYPES = frozenset({list, tuple})
 # Nested lists of more numbers or dimensions than these are first held to the limits of a tree.
@@ -33,18 +35,32 @@ def numbers_to_tensor(values: list[Any]) -> Tensor:
 
 
 def _as_vector(values: list[Any], kinds: set[type]) -> Tensor:
+    whole_kinds = [kind for kind in kinds if issubclass(kind, _WHOLE_TYPES)]
+    is_whole = len(whole_kinds) == len(kinds)
+    if whole_kinds and not is_whole:
+        _check_integers_among_floats(values)
     if not (kinds <= {bool, int, float} or is_dynamo_compiling()):
         array = np.array(values)
-        is_whole = all(issubclass(kind, (int, np.integer, np.bool_)) for kind in kinds)
         if array.dtype.kind in ("biu" if is_whole else "fc"):
             return as_tensor(array)
         # NumPy falls back on floats or objects where no integer dtype suits all the types.
-        values, kinds = [int(x) if is_whole else x for x in values], {int if is_whole else float}
-    dtype = torch.float64 if float in kinds else None if values else torch.int64
+        values = [int(x) if is_whole else x for x in values]
+    dtype = torch.float64 if not is_whole else None if values else torch.int64
     try:
         return torch.tensor(values, dtype=dtype, device="cpu")
     except ARRAY_ERRORS:
         raise Fault("an integer does not fit in 64 bits", "keep such ids as strings.") from None
+
+
+def _check_integers_among_floats(values: list[Any]) -> None:
+    """NumPy and torch choose a narrower dtype than float64 only for integers that it holds."""
+    for value in values:
+        if isinstance(value, (int, np.integer)) and not fits(int(value), torch.float64):
+            raise Fault(
+                "a value does not fit",
+                f"{brief(value)} is among floats, and torch.float64 cannot hold it. "
+                "Make them all integers, or all floats.",
+            )
 
 
 def check_nesting(lists: object) -> None:

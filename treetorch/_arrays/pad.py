@@ -1,6 +1,7 @@
 """Fill values, and padding arrays to a common shape."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,35 +11,68 @@ from torch import Tensor
 from .._tree.classes import Array
 from .._tree.column import CopiedColumn, PaddedColumn
 from .._tree.errors import Fault, differs
-from .._tree.names import by_name
-from .._tree.structure import Structure, count_leaves
-from .basics import common_dtype, fits, torch_dtype
-from .pad_spec import Pad, fill_number, padded_shape
-
-PadOption = float | Pad | Mapping[Any, float | Pad | None] | None
+from .._tree.names import Match, matches
+from .._tree.structure import Structure, count_leaves, leaf_paths
+from .basics import refuse_strided_nested, torch_dtype
+from .dtypes import fits
+from .memory import check_size
+from .misfills import Misfills
+from .pad_spec import Pad, PadOption, fill_number, padded_shape
 
 
 class Fill(NamedTuple):
     value: float
     is_named: bool  # so it is checked against the dtype even when nothing needs padding
     declared: Pad | None = None
+    is_own: bool = False  # it was given for this very leaf, and not for a subtree or for all
+    # If it would pass for a label or a mask in this leaf, the error for a leaf of that dtype.
+    objection: Callable[[torch.dtype], Fault] | None = None
 
     def as_dtype(self, dtype: torch.dtype) -> float:
+        if isinstance(self.value, bool) and dtype != torch.bool:
+            raise Fault(
+                "a bool is no fill of numbers",
+                f"{self.value} would be {self.value:d} in {dtype}. pad is the fill itself: write "
+                "pad=0, or give this field its own: pad={name: value, ...}.",
+            )
         if not fits(self.value, dtype):
             raise Fault(
                 "the fill value does not fit",
-                f"{self.value!r} in {dtype}. Give this field its own: pad={{name: value, ...}}.",
+                f"{self.value!r} in {dtype}. Give this field its own: pad={{name: value, ...}}."
+                + " A fill that may be rounded is written as a float." * dtype.is_floating_point,
             )
         return self.value if dtype.is_floating_point or dtype.is_complex else int(self.value)
+
+    def to_write(self, dtype: torch.dtype, shape: Sequence[int], model: object) -> float:
+        """`as_dtype`, where it is about to pad a result of that shape, on the device of `model`."""
+        if self.objection is not None:
+            raise self.objection(dtype)
+        if getattr(model, "is_cpu", True):
+            check_size(math.prod(shape) * dtype.itemsize, "the padded array", "Pad to less.")
+        return self.as_dtype(dtype)
 
 
 def fills_for(pad: PadOption, structure: Structure) -> list[Fill | None]:
     """The fill of each leaf."""
     if pad is None:
         return [None] * count_leaves(structure)
-    if not isinstance(pad, Mapping):
-        return [fill_of(pad, is_named=False)] * count_leaves(structure)
-    return by_name("pad", named_fills(pad), structure)
+    if structure is None and not isinstance(pad, Mapping):
+        return [fill_of(pad, is_named=False)]
+    if isinstance(pad, Mapping):
+        named = named_fills(pad)
+        found = matches("pad", named, structure)
+    else:
+        named = {(): fill_of(pad, is_named=False)}
+        found = [(path, Match((), 0)) for path in leaf_paths(structure)]
+    misfills = Misfills(pad)
+    fills: list[Fill | None] = []
+    for path, match in found:
+        fill = None if match is None else named[match.name]
+        if match is not None and fill is not None:
+            objection = misfills.objection(path, match.depth, fill.value, fill.declared)
+            fill = Fill(*fill[:3], match.depth == len(path), objection)
+        fills.append(fill)
+    return fills
 
 
 def named_fills(pad: PadOption) -> dict[Any, Fill | None]:
@@ -67,6 +101,7 @@ def mark_padded(
 
 def largest_shape(arrays: Sequence[Array]) -> list[int]:
     first = arrays[0]
+    refuse_strided_nested(arrays)
     for position, array in enumerate(arrays):
         if array.ndim != first.ndim:
             raise differs(
@@ -85,7 +120,7 @@ def corner(shape: Sequence[int], padded: Sequence[int], side: str) -> tuple[slic
 
 
 def pad_alike(arrays: Sequence[Any], fill: Fill, free_dim: int | None) -> Sequence[Array]:
-    """The arrays padded to agree in every dimension but `free_dim`."""
+    """Arrays of one dtype, padded to agree in every dimension but `free_dim`."""
     is_torch = isinstance(arrays[0], Tensor)
     largest, side = largest_shape(arrays), "right"
     if fill.declared is not None:
@@ -103,15 +138,14 @@ def pad_alike(arrays: Sequence[Any], fill: Fill, free_dim: int | None) -> Sequen
     is_needed = any(list(a.shape) != shape for a, shape in zip(arrays, shapes, strict=True))
     if not (is_needed or fill.is_named):
         return arrays
-    dtype: Any = common_dtype(arrays) if is_torch else np.result_type(*{a.dtype for a in arrays})
-    value = fill.as_dtype(dtype if is_torch else torch_dtype(dtype))
+    dtype = arrays[0].dtype if is_torch else torch_dtype(arrays[0].dtype)
     if not is_needed:
+        fill.as_dtype(dtype)
         return arrays
+    value = fill.to_write(dtype, [sum([math.prod(shape) for shape in shapes])], arrays[0])
     padded = []
     for array, shape in zip(arrays, shapes, strict=True):
-        full = (
-            array.new_full(shape, value, dtype=dtype) if is_torch else np.full(shape, value, dtype)
-        )
+        full = array.new_full(shape, value) if is_torch else np.full(shape, value, array.dtype)
         full[corner(array.shape, shape, side)] = array
         padded.append(full)
     return padded

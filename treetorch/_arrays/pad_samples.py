@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._tree.structure import Group
 from . import kernels
-from .basics import common_dtype, indexable
+from .basics import indexable
 from .numbers import numbers_to_tensor
 from .pad import Fill, corner, largest_shape
 from .pad_spec import Pad, axes_of, dims_of, padded_shape, padded_size
@@ -53,12 +53,19 @@ class Padding(NamedTuple):
         shortest, width = min(sequences.lengths), max(sequences.lengths)
         if shortest < width or sequences.ndim == 1 or type(samples[0]) is list or self.declared:
             width = self.width(sequences.lengths)
-        value = fill.as_dtype(sequences.dtype) if shortest < width or fill.is_named else 0
+        if shortest < width:
+            shape = (len(samples), width, *getattr(samples[0], "shape", ())[1:])
+            value = fill.to_write(sequences.dtype, shape, samples[0])
+        else:
+            value = fill.as_dtype(sequences.dtype) if fill.is_named else 0
         batch = sequences.padded(width, value, self.side == "left")
         return None if batch is None else Padded(batch, sequences.lengths)
 
     def stack(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
-        """Pad what is declared, or else every dimension that differs, and that of a vector."""
+        """Pad what is declared, or else every dimension that differs, and that of a vector.
+
+        The tensors have one dtype.
+        """
         first = tensors[0]
         if first.ndim == 1 and first.numel() <= _MAX_SCATTERED and self.takes_sequences():
             try:
@@ -78,7 +85,7 @@ class Padding(NamedTuple):
             if fill.is_named:
                 fill.as_dtype(joined.dtype)
             return Padded(joined.reshape(shape), sizes)
-        batch = joined.new_full(shape, fill.as_dtype(joined.dtype))
+        batch = joined.new_full(shape, fill.to_write(joined.dtype, shape, joined))
         lengths, columns = numbers_to_tensor(sizes), torch.arange(width, device="cpu")
         is_real = (columns if self.side == "right" else columns.flip(0)) < lengths[:, None]
         indexable(batch)[is_real] = indexable(joined)
@@ -96,19 +103,19 @@ class Padding(NamedTuple):
             varies = [axis in axes for axis in range(len(shape))]
         sizes = [own[0] for own in shapes]
         lengths = torch.tensor(shapes, device="cpu") if any(varies[1:]) else sizes
-        dtype = common_dtype(tensors)
+        dtype = tensors[0].dtype
         if all(list(tensor.shape) == shape for tensor in tensors):
             if fill.is_named:
                 fill.as_dtype(dtype)
             return Padded(torch.stack(list(tensors)), lengths)
-        value = fill.as_dtype(dtype)
+        value = fill.to_write(dtype, (len(tensors), *shape), tensors[0])
         if any(varies[1:]):
-            batch = tensors[0].new_full((len(tensors), *shape), value, dtype=dtype)
+            batch = tensors[0].new_full((len(tensors), *shape), value)
             for row, tensor in enumerate(tensors):
                 batch[row][corner(tensor.shape, shape, self.side)] = tensor
             return Padded(batch, lengths)
         # Long sequences are bound by memory, so each byte is written once.
-        blank = tensors[0].new_full((shape[0] - min(sizes), *shape[1:]), value, dtype=dtype)
+        blank = tensors[0].new_full((shape[0] - min(sizes), *shape[1:]), value)
         pieces: list[Tensor] = []
         for tensor, length in zip(tensors, sizes, strict=True):
             pair = tensor.to(blank), blank[: shape[0] - length]

@@ -1,10 +1,13 @@
 """Taking rows of different length straight into a padded tensor."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from . import kernels
 from .basics import Order, as_tensor, torch_dtype
+from .memory import MEMORY
 from .pad import Fill
 from .pad_samples import Padding
 from .pad_spec import Pad, dims_of, padded_shape, padded_size
@@ -17,18 +20,22 @@ class SegmentPadder:
 
     def __init__(self, model: Segments, fill: Fill) -> None:
         pad = fill.declared or Pad(fill.value)
-        self.fill = Fill(fill.value, True, pad)
+        self.fill = fill._replace(is_named=True, declared=pad)
         self.empty_shape = padded_shape(pad, [(0, *model.values.shape[1:])])
         dtype = torch_dtype(model.values.dtype)
         value = torch.full((1,), fill.as_dtype(dtype), dtype=dtype, device="cpu")
         self.for_kernel: kernels.SegmentPadding | None = None
-        if dims_of(pad) == (0,):
+        row_bytes = math.prod(self.empty_shape[1:]) * dtype.itemsize
+        self.most_rows = MEMORY // max(row_bytes * (self.empty_shape[0] or pad.multiple_of or 1), 1)
+        # The plain form has the errors for a fill that must not be written, and for a vast batch.
+        if dims_of(pad) == (0,) and fill.objection is None:
             width = -1 if pad.length is None else padded_size(pad, [0])
             item = bytes(value.view(torch.uint8).tolist())
             self.for_kernel = item, pad.multiple_of or 1, width, pad.side == "left"
 
     def take(self, source: Segments | Sharded, wanted: Order) -> Tensor:
-        if self.for_kernel is not None:
+        count = len(wanted) if isinstance(wanted, range) else wanted.numel()
+        if self.for_kernel is not None and count <= self.most_rows:
             batch: Tensor | None = kernels.gather_segments(source, wanted, self.for_kernel)
             if batch is not None:
                 return batch

@@ -1,14 +1,16 @@
 """`Pad`."""
 
 import dataclasses
+import math
 import numbers
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from .._arguments import choice, integer
 from .._tree.errors import BadArgument, Fault, brief, differs, verb
+from .memory import check_size
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -61,6 +63,11 @@ class Pad:
         )
         if isinstance(self.length, tuple) and len(self.length) != len(dims_of(self)):
             raise BadArgument(ValueError, f"length={length} does not have one size for each dim.")
+        sizes = self.length if isinstance(self.length, tuple) else [self.length or 1]
+        check_size(math.prod(sizes) * (self.multiple_of or 1), "one padded sample", "Pad to less.")
+
+
+PadOption = float | Pad | Mapping[Any, float | Pad | None] | None
 
 
 def fill_number(value: object, rule: str) -> float:

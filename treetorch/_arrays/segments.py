@@ -10,8 +10,16 @@ from torch import Tensor
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief
 from . import kernels
-from .basics import Order, as_positions, as_tensor, gather, is_number_sequence, is_ordinary
-from .join import end_to_end
+from .basics import (
+    Order,
+    as_positions,
+    as_tensor,
+    gather,
+    has_values,
+    is_number_sequence,
+    is_ordinary,
+)
+from .join import end_to_end, with_blanks
 from .mapped import for_pickling
 from .numbers import join_number_lists, numbers_to_tensor
 from .sharded import Sharded
@@ -64,7 +72,9 @@ def take_segments(source: Segments | Sharded, wanted: Order) -> Segments:
 def _gather(source: Segments | Sharded, positions: Tensor) -> Segments:
     if isinstance(source, Sharded):
         parts, positions = source.by_part(positions)
-        source = join_segments([source.model, *[_gather(part, own) for part, own in parts]])
+        pieces = [_gather(part, own) for part, own in parts]
+        pieces = [Segments(source.promoted(values), offsets) for values, offsets in pieces]
+        source = join_segments([source.model, *pieces])
     starts, lengths = source.spans(positions)
     # A copy should not claim to be backed by a file.
     values = source.values if isinstance(source.values, Tensor) else np.asarray(source.values)
@@ -110,11 +120,13 @@ def segments_of_rows(rows: list[Any]) -> Segments:
     """Of arrays, or of lists or tuples of numbers."""
     values = join_number_lists(rows) if {list, tuple}.issuperset(map(type, rows)) else None
     if values is None:
-        arrays = [_as_array(row, number) for number, row in enumerate(rows)]
-        # An empty list tells neither its dtype nor its other dimensions.
-        told = [isinstance(row, ARRAY_TYPES) or len(row) > 0 for row in rows]
-        blank = arrays[told.index(True)][:0]
-        arrays = [array if is_told else blank for array, is_told in zip(arrays, told, strict=True)]
+        arrays = with_blanks([_as_array(row, number) for number, row in enumerate(rows)])
+        if not any(map(has_values, arrays)):  # an empty array tells more than an empty list
+            blank = next((row[:0] for row in rows if isinstance(row, ARRAY_TYPES)), arrays[0])
+            arrays = [
+                blank if type(x) in (list, tuple) and not x else a
+                for x, a in zip(rows, arrays, strict=True)
+            ]
         is_numpy = all(isinstance(array, np.ndarray) for array in arrays)
         values = end_to_end(arrays if is_numpy else list(map(as_tensor, arrays)), _SHAPE_HINT)
     return with_offsets(values, offsets_of(numbers_to_tensor(list(map(len, rows)))))

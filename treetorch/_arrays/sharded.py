@@ -10,6 +10,8 @@ from torch import Tensor
 
 from .._tree.classes import NumPyArray
 from .._tree.torch_private import forward_ad_level
+from .basics import is_numeric
+from .dtypes import cast, cast_exactly
 from .mapped import for_pickling
 from .pad import Fill
 
@@ -18,10 +20,11 @@ class Sharded:
     """Part `i` holds the rows from `bounds[i]` up to `bounds[i + 1]`.
 
     The parts are arrays or `Segments`, which may stand for jagged tensors. `model` has no rows, and
-    is otherwise like the parts joined. With a `fill`, arrays that differ in shape are padded.
+    is otherwise like the parts joined. With a `fill`, arrays that differ in shape are padded. Rows
+    get the dtype of `model` if it `promotes`, and otherwise that of the parts that they come from.
     """
 
-    __slots__ = ("bounds", "count", "fill", "is_jagged", "located", "model", "parts")
+    __slots__ = ("bounds", "count", "fill", "is_jagged", "located", "model", "parts", "promotes")
 
     def __init__(
         self,
@@ -30,7 +33,9 @@ class Sharded:
         bounds: NumPyArray,
         fill: Fill | None = None,
         is_jagged: bool = False,
+        promotes: bool = True,
     ) -> None:
+        self.promotes = promotes
         self.model, self.bounds, self.count = model, bounds, int(bounds[-1])
         self.parts, self.fill, self.is_jagged = list(map(_own_view, parts)), fill, is_jagged
         # The kernel notes here where the parts lie. False tells it that others can change them.
@@ -39,7 +44,16 @@ class Sharded:
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = list(map(for_pickling, self.parts))
-        return Sharded, (self.model, parts, self.bounds, self.fill, self.is_jagged)
+        return Sharded, (self.model, parts, self.bounds, self.fill, self.is_jagged, self.promotes)
+
+    def promoted(self, rows: Any) -> Any:
+        """Rows that were taken from one part, ready to be joined with those of the others."""
+        model = self.model[0] if isinstance(self.model, tuple) else self.model
+        if not self.promotes or rows.dtype == model.dtype:
+            return rows
+        if is_numeric(model):
+            return cast(rows, model.dtype, "Give all shards the same dtypes.")
+        return cast_exactly(rows, model.dtype)
 
     def by_part(self, positions: Tensor) -> tuple[Iterator[tuple[Any, Tensor]], Tensor]:
         """Each part that has some of those rows, with its own positions for them.

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._arguments import check_generator, integer, usable_device
 from .._arrays.basics import Order
-from .._arrays.pad import PadOption
+from .._arrays.pad_spec import PadOption
 from .._rows.kinds import ARRAY, Kind
 from .._rows.parts import normalise, positions_in
 from .._rows.rows import Rows
@@ -48,7 +48,6 @@ def iter_batches(
     dim: int = 0,
     copy: bool = True,
     device: torch.device | str | int | None = None,
-    read_ahead: bool = True,
     pad: PadOption = None,
     indices: Array | Sequence[int] | None = None,
 ) -> Batches[T]:
@@ -65,9 +64,7 @@ def iter_batches(
         drop_last: Leave out a last batch that is not full.
         dim: The dimension that holds the rows.
         copy: False gives views of `data`, which cannot be shuffled.
-        device: Deliver the tensors there. On CUDA they are copied ahead on a side stream.
-        read_ahead: For a `device` other than the CPU, read and transfer about 1 MiB of rows at
-            once. Pass False if you write to the data during the epoch.
+        device: Deliver the tensors there. On CUDA they are copied on a side stream.
         pad: A fill value or a `Pad`, or a mapping from field name or path to one. Each batch has a
             dense tensor for the `Ragged`s and the columns of sequences that it covers.
         indices: The positions of the rows to take, in their order, or a mask.
@@ -91,7 +88,7 @@ def iter_batches(
         )
     rows = nonempty_rows(data, integer("dim", dim))
     padders = padders_for(rows, pad)
-    source = BatchSource(rows, usable_device(device), padders, copy=copy, ahead=read_ahead)
+    source = BatchSource(rows, usable_device(device), padders, copy=copy)
     order = permutation(rows.count, generator) if shuffle else _chosen(indices, rows.count)
     if drop_last:
         order = order[: len(order) - len(order) % batch_size]
@@ -104,7 +101,7 @@ def iter_batches(
 def _chosen(indices: object, count: int) -> Order:
     if indices is None:
         return range(count)
-    vector = normalise(indices)
+    vector = normalise(indices, count)
     if not (isinstance(vector, Tensor) and vector.ndim == 1):
         raise BadArgument(TypeError, f"indices must be a vector of rows, got {brief(indices)}.")
     try:

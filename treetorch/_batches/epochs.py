@@ -75,7 +75,8 @@ class Epochs:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from `state`, with its seed."""
         _check_keys(state)
-        for name, own in self._order.identity.items():
+        order = self._order_of(state)
+        for name, own in order.identity.items():
             if state.get(name) != own:
                 raise BadArgument(
                     ValueError,
@@ -85,14 +86,17 @@ class Epochs:
         seed = integer("seed", state["seed"])
         names = ("epoch", "position", "epochs_skipped")
         cursor = Cursor(*(integer(name, state.get(name, 0), 0) for name in names))
-        if cursor.position > self._order.length:
+        if cursor.position > order.length:
             raise BadArgument(
-                ValueError, f"position {cursor.position} is past the epoch's {self._order.length}."
+                ValueError, f"position {cursor.position} is past the epoch's {order.length}."
             )
         if self._fingerprint is not None:
             check_fingerprint(self._fingerprint, state.get("order"))
-        self._seed = seed
+        self._order, self._seed = order, seed
         self._progress.go_to(cursor)
+
+    def _order_of(self, state: Mapping[str, Any]) -> EpochOrder:
+        return self._order
 
     @functools.cached_property
     def _fingerprint(self) -> str | None:

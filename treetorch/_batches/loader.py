@@ -1,13 +1,14 @@
 """`BatchLoader`."""
 
 import copy
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
 import torch
 
 from .._arguments import usable_device
-from .._arrays.pad import PadOption
+from .._arrays.pad_spec import PadOption
 from .._pickles import upgrade_loader
 from .._rows.shards import Shards
 from .._tree.classes import Array
@@ -15,7 +16,8 @@ from .._tree.errors import named_lazily, verb
 from .batches import nonempty_rows
 from .epochs import Epochs
 from .order_options import order_for
-from .padding import grouping_lengths, padders_for
+from .orders import EpochOrder, GroupedOrder
+from .padding import grouping_for, padders_for
 from .plan import Plan
 from .source import BatchSource
 
@@ -45,7 +47,8 @@ class BatchLoader(Epochs, Generic[T]):
             take as many steps. `"exact"` yields each exactly once.
         pad: As for `iter_batches`.
         group_by: The name or path of a `Ragged` or a column of sequences. Rows of like length in
-            it share a batch. Without `shuffle`, the longest come first.
+            it share a batch. That is their size in the dimension that is padded, or that differs.
+            Without `shuffle`, the longest come first.
         max_tokens: The most that a batch may hold of that field: rows times padded length, or the
             sum of the lengths if `pad` does not cover it.
         weights: A number for each row. An epoch draws as many rows as there are, with replacement
@@ -65,6 +68,7 @@ class BatchLoader(Epochs, Generic[T]):
     """
 
     batch_sampler = None  # Lightning reads this of whatever has a `sampler`
+    _shared_size: int | None = None
 
     @verb
     def __init__(
@@ -89,7 +93,8 @@ class BatchLoader(Epochs, Generic[T]):
         padders = padders_for(self._rows, pad)
         lengths, padded = None, False
         if group_by is not None:
-            lengths, padded = grouping_lengths(self._rows, group_by, padders)
+            grouping = grouping_for(self._rows, group_by, padders, counts_tokens=bool(max_tokens))
+            lengths, padded, self._shared_size = grouping
         order = order_for(
             self._rows.count,
             batch_size,
@@ -105,6 +110,15 @@ class BatchLoader(Epochs, Generic[T]):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(upgrade_loader(state))
+
+    def _order_of(self, state: Mapping[str, Any]) -> EpochOrder:
+        """A stored run may have grouped these rows by their first dimension. It goes on so."""
+        own = self._order.identity
+        if self._shared_size is None or own["lengths"] == state.get("lengths"):
+            return self._order
+        options = {**own["budget"], "shuffle": own["shuffle"]}
+        earlier = GroupedOrder(np.full(self._rows.count, self._shared_size, np.int64), **options)
+        return earlier if earlier.identity["lengths"] == state.get("lengths") else self._order
 
     def __iter__(self) -> Iterator[T]:
         return self._new_pass(lambda plan: named_lazily("BatchLoader", self._read(plan)))

@@ -22,7 +22,7 @@ class EpochOrder(Protocol):
     step: int
     drop_last: bool  # whether a rank leaves out a last batch of fewer places
     torch_shuffles: int  # that many rows, or 0
-    identity: dict[str, object]  # what a state must agree on
+    identity: dict[str, Any]  # what a state must agree on
 
     def plan(self, share: range, seed: int, epoch: int) -> Plan: ...
 

@@ -6,13 +6,21 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
-from .._arrays.basics import Order, as_tensor, is_number_sequence, is_numeric
+from .._arrays.basics import (
+    Order,
+    as_tensor,
+    has_values,
+    is_number_sequence,
+    is_numeric,
+    torch_dtype,
+)
 from .._arrays.numbers import join_number_lists
-from .._arrays.pad import Fill, PadOption, fills_for, pad_alike
+from .._arrays.pad import Fill, fills_for, pad_alike
 from .._arrays.pad_samples import Padding
 from .._arrays.pad_segments import SegmentPadder
-from .._arrays.pad_spec import Pad, dims_of
+from .._arrays.pad_spec import Pad, PadOption, dims_of
 from .._arrays.sharded import Sharded, model_of, parts_of
 from .._collate.leaf import LeafCollator
 from .._rows.kinds import ARRAY, COLUMN, RAGGED, Kind
@@ -48,6 +56,7 @@ def _padder_for(leaf: Any, kind: Kind, fill: Fill | None) -> Padder | None:
         source = leaf if type(leaf) is Sharded else segments_in(leaf)
         padder = SegmentPadder(model_of(source), fill)
         _check_longest(leaf, kind, fill)
+        _check_objection(leaf, kind, fill, torch_dtype(model_of(source).values.dtype))
         return Padder(fill, functools.partial(padder.take, source))
     if kind == COLUMN or _holds_objects(leaf):
         return _for_sequences(leaf, kind, fill)
@@ -69,10 +78,17 @@ def _entries(leaf: Any) -> Iterator[Any]:
     return itertools.chain.from_iterable(parts_of(leaf))
 
 
+def _is_blank(entry: object) -> bool:
+    if isinstance(entry, ARRAY_TYPES):
+        return not has_values(entry)
+    return type(entry) is list and not entry
+
+
 def _for_sequences(leaf: Any, kind: Kind, fill: Fill) -> Padder | None:
-    """The first entry but None or `[]` tells whether they are sequences, for all batches."""
-    told = (x for x in _entries(leaf) if x is not None and (type(x) is not list or x))
-    first: Any = next(told, next(_entries(leaf), None))
+    """The first entry with values tells whether they are sequences, for all batches."""
+    told = (x for x in _entries(leaf) if x is not None and not _is_blank(x))
+    arrays = (x for x in _entries(leaf) if isinstance(x, ARRAY_TYPES))
+    first: Any = next(itertools.chain(told, arrays, _entries(leaf)), None)
     first = join_number_lists([first]) if type(first) is list else first
     if not is_number_sequence(first):
         return None
@@ -86,15 +102,22 @@ def _for_sequences(leaf: Any, kind: Kind, fill: Fill) -> Padder | None:
     blank = as_tensor(first[:0])
     fill.as_dtype(blank.dtype)
     _check_longest(leaf, kind, fill)
+    _check_objection(leaf, kind, fill, blank.dtype)
     collator = LeafCollator(Padding("right", 1), ragged=False, shares=False)
 
     def take(wanted: Order) -> object:
         taken: Any = take_rows(leaf, kind, wanted, copy=False)
-        if all(type(x) is list and not x for x in taken):  # they tell no dtype
-            taken = [blank] * len(taken)
+        if all(map(_is_blank, taken)):  # they have no say in the dtype
+            taken = [blank if np.ndim(x) == 1 else blank.new_empty(x.shape) for x in taken]
         return collator.padded(list(taken), fill)
 
     return Padder(fill, take)
+
+
+def _check_objection(leaf: object, kind: Kind, fill: Fill, dtype: torch.dtype) -> None:
+    """Rows of different length are padded in some batch, so the call need not wait for that one."""
+    if fill.objection is not None and len(set(_lengths(leaf, kind, 0).tolist())) > 1:
+        raise fill.objection(dtype)
 
 
 def _check_longest(leaf: object, kind: Kind, fill: Fill) -> None:
@@ -109,10 +132,16 @@ def _check_longest(leaf: object, kind: Kind, fill: Fill) -> None:
         )
 
 
-def grouping_lengths(
-    rows: Rows, name: Hashable, padders: list[Padder | None]
-) -> tuple[NumPyArray, bool]:
-    """The length that each row of that field takes up in a batch, and whether it is padded."""
+class Grouping(NamedTuple):
+    lengths: NumPyArray  # that each row takes up in a batch
+    is_padded: bool
+    # Where a later dimension was found to differ, the size that all rows have in their first.
+    shared_size: int | None = None
+
+
+def grouping_for(
+    rows: Rows, name: Hashable, padders: list[Padder | None], *, counts_tokens: bool
+) -> Grouping:
     if not isinstance(name, Hashable):
         raise BadArgument(TypeError, f"group_by takes one name or path, got {brief(name)}.")
     named = by_name("group_by", {name: True}, rows.structure)
@@ -122,14 +151,45 @@ def grouping_lengths(
         raise Fault(f"group_by names {len(paths)} fields", f"{found}. Give the path of one.")
     place = named.index(True)
     leaf, kind, padder = rows.leaves[place], rows.kinds[place], padders[place]
-    pad = Pad() if padder is None else padder.fill.declared or Pad()
+    declared = None if padder is None else padder.fill.declared
+    pad = declared or Pad()
     try:
-        lengths = _lengths(leaf, kind, 0 if kind == RAGGED else _first_dim(pad))
+        dim = 0 if kind == RAGGED else _first_dim(pad)
+        lengths = _lengths(leaf, kind, dim)
+        if kind != RAGGED and declared is None and (dim := _dim_that_differs(leaf, counts_tokens)):
+            return Grouping(_lengths(leaf, kind, dim), padder is not None, int(lengths.max()))
     except ARRAY_ERRORS as error:
         raise located(error, paths[0])  # noqa: B904 (it sets the cause)
     if pad.length is not None:
-        return np.full_like(lengths, np.ravel(pad.length)[0]), True
-    return lengths + -lengths % (pad.multiple_of or 1), padder is not None
+        return Grouping(np.full_like(lengths, np.ravel(pad.length)[0]), True)
+    return Grouping(lengths + -lengths % (pad.multiple_of or 1), padder is not None)
+
+
+def _dim_that_differs(leaf: object, counts_tokens: bool) -> int:
+    """That is the one which a bare fill pads. A budget of tokens needs there to be exactly one."""
+    shapes = {_shape(entry) for entry in _entries(leaf)} - {(0,)}
+    ndims = set(map(len, shapes))
+    if len(ndims) != 1 or ndims == {1}:
+        return 0
+    differing = [dim for dim, sizes in enumerate(zip(*shapes, strict=True)) if len(set(sizes)) > 1]
+    if counts_tokens and len(differing) != 1:
+        raise Fault(
+            "max_tokens could count more than one dimension",
+            f"the rows differ in {f'dimensions {differing}' if differing else 'none'}. Give this "
+            "field a tt.Pad(dim=...), whose first dim counts, or give your own lengths to "
+            "tt.data.BatchSampler.",
+        )
+    return differing[0] if differing else 0
+
+
+def _shape(entry: Any) -> tuple[int, ...]:
+    """Of an array, or of lists of numbers that are nested evenly. Anything else has a length."""
+    if isinstance(entry, ARRAY_TYPES):
+        return tuple(entry.shape)
+    if type(entry) is list and entry and type(entry[0]) is list:
+        tensor = join_number_lists([entry])
+        return (len(entry),) if tensor is None else tuple(tensor.shape)
+    return (len(entry),)
 
 
 def _first_dim(pad: Pad) -> int:
@@ -151,6 +211,8 @@ def _lengths(leaf: Any, kind: Kind, dim: int) -> NumPyArray:
 def _length(entry: Any, dim: int, row: int) -> int:
     if dim == 0 and isinstance(entry, Sequence | Ragged):
         return len(entry)
+    if _is_blank(entry) and np.ndim(entry) == 1:
+        return 0
     shape = np.shape(entry) if isinstance(entry, (list, *ARRAY_TYPES)) else ()
     if not -len(shape) <= dim < len(shape):
         raise Fault(f"row {row} has no length", f"{brief(entry)} lacks dimension {dim}.")

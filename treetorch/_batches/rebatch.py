@@ -9,10 +9,11 @@ import torch
 from .._arguments import check_generator, check_trees, integer
 from .._arrays import kernels
 from .._arrays.basics import Order
-from .._arrays.pad import PadOption, named_fills
+from .._arrays.pad import named_fills
+from .._arrays.pad_spec import PadOption
 from .._rows.kinds import Classifier
 from .._rows.ragged import Ragged
-from .._rows.rows import Rows, as_rows
+from .._rows.rows import Rows, as_rows, flatten_rows
 from .._rows.shards import pooled_rows
 from .._rows.take import take_rows
 from .._tree.builds import flatten
@@ -87,7 +88,8 @@ class _Pool:
     def _add(self, tree: object) -> Iterator[Any]:
         self.trees_seen += 1
         try:
-            rows = as_rows(tree)
+            # Later trees must have the constants of the first, so only that one can leave a doubt.
+            rows = flatten_rows(tree) if self.numbers else as_rows(tree)
         except Fault as fault:
             if _is_only_empty_lists(tree):
                 return
@@ -119,7 +121,7 @@ class _Pool:
 
     def _pooled(self) -> Rows:
         try:
-            return pooled_rows(self.waiting, self.pad)
+            return pooled_rows(self.waiting, self.pad, as_one=False)
         except Fault as fault:
             fault.problem = re.sub(r"(?<=input )\d+", self._renumbered, fault.problem)
             raise

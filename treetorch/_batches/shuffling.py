@@ -5,6 +5,7 @@ import hashlib
 import torch
 from torch import Tensor
 
+from .._arrays.memory import check_size
 from .._tree.errors import BadArgument
 
 _SAMPLED_ROWS = 1024
@@ -14,6 +15,7 @@ _VERSION_1_SAMPLE = (1000, "e557b31a69b4f0e1")
 
 def permutation(count: int, generator: torch.Generator | None) -> Tensor:
     device = "cpu" if generator is None else generator.device
+    check_size(8 * count, f"the order of {count:,} rows", "Shuffle fewer at a time.")
     return torch.randperm(count, generator=generator, device=device).cpu()
 
 

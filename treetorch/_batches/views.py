@@ -11,7 +11,7 @@ from .._arrays import kernels
 from .._rows.index import cut
 from .plan import Plan
 
-MAX_PIECES = 2048
+_MAX_PIECES = 2048
 
 
 def cut_views(leaves: list[Any], total: int, plan: Plan) -> Iterator[kernels.Attempt]:
@@ -21,7 +21,7 @@ def cut_views(leaves: list[Any], total: int, plan: Plan) -> Iterator[kernels.Att
     """
     found, others = kernels.gather(leaves, slice(0), total)
     tensors = [x for x, view in zip(leaves, found, strict=True) if isinstance(view, Tensor)]
-    state, step = _state(tensors), max(MAX_PIECES // len(leaves), 1)
+    state, step = _state(tensors), max(_MAX_PIECES // len(leaves), 1)
     for start, sizes in zip(plan.starts[::step], plan.sizes(step), strict=True):
         stop = start + sum(sizes)
         if _state(tensors) != state:

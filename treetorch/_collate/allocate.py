@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeVar, overload
 
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import integer, usable_device
+from .._arrays.memory import check_size
 from .._rows.kinds import Classifier
 from .._tree.builds import flatten, unflatten
 from .._tree.column import Column
@@ -25,6 +27,7 @@ Shape = SupportsIndex | Sequence[SupportsIndex]
 Device = torch.device | str | int | None
 
 _HUGE_PAGES_FROM = 1 << 22  # bytes, as in NumPy
+_POINTER_BYTES = 8
 _collate = unnamed(collate)
 
 
@@ -56,8 +59,21 @@ def allocate(example: object, shape: Shape, /, *, device: Device = None) -> Any:
     sizes = [integer("shape", n, 0) for n in (shape if isinstance(shape, Sequence) else [shape])]
     classifier = Classifier()
     leaves, structure = flatten(_collate([example]), classifier.is_column, RESHAPE)
-    blank = functools.partial(_blank, sizes, usable_device(device), classifier)
+    home = usable_device(device)
+    nbytes = sum(_host_bytes(sizes, home, leaf) for leaf in leaves)
+    check_size(nbytes, f"a buffer of shape {tuple(sizes)}", "Allocate fewer rows.")
+    blank = functools.partial(_blank, sizes, home, classifier)
     return unflatten(structure, each_leaf(structure, blank, leaves))
+
+
+def _host_bytes(sizes: list[int], device: torch.device | None, one_row: object) -> int:
+    if isinstance(one_row, list):
+        lists = sum(math.prod(sizes[:depth]) for depth in range(len(sizes)))
+        return math.prod(sizes) * _POINTER_BYTES + lists * sys.getsizeof(Column())
+    is_dense = isinstance(one_row, Tensor) and one_row.layout is torch.strided
+    if isinstance(one_row, Tensor) and is_dense and (device or one_row.device).type == "cpu":
+        return math.prod([*sizes, *one_row.shape[1:]]) * one_row.itemsize
+    return 0
 
 
 def _blank(

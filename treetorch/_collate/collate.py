@@ -9,8 +9,9 @@ from torch.utils.data import get_worker_info
 
 from .._arguments import choice, inputs, integer
 from .._arrays.basics import as_tensor, is_numeric
-from .._arrays.pad import PadOption, fills_for
+from .._arrays.pad import fills_for
 from .._arrays.pad_samples import Padded, Padding
+from .._arrays.pad_spec import PadOption
 from .._arrays.segments import Segments
 from .._arrays.shared_memory import share
 from .._rows.kinds import ARRAY, CONSTANT, RAGGED
@@ -22,7 +23,7 @@ from .._tree.names import is_among
 from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Group, Structure, count_leaves, leaf_paths
 from .._types import Fields
-from .guesses import note_unrounded
+from .guesses import refuse_doubtful_rounding
 from .leaf import LeafCollator
 from .rules import Join, Rules, added_to_torch_map, is_flag
 from .samples import LazySamples, of_tensors
@@ -114,9 +115,10 @@ def collate(
         samples: At least one sample, all of one structure.
         pad: A fill value or a `Pad`, or a mapping from field name or path to one. With a fill
             value, every dimension that differs is padded. A list of numbers is then one sequence.
+            A fill that could pass for a label or a part of a mask must name that field.
         pad_side: The side on which the fill goes.
         pad_to_multiple_of: Round up the dimensions that differ, and the length of every
-            sequence or vector that `pad` covers.
+            sequence. A field that could be a sequence or have a fixed shape is an error.
         ragged: The names or paths of fields to gather in a `Column`, whole, whatever they hold.
             True gathers arrays whose shapes differ in this batch and that `pad` does not cover,
             and other lists without arrays.
@@ -148,7 +150,7 @@ def collate(
     if is_plain and not in_worker:
         return unflatten(structure, leaves)
     if padding is not None and padding.multiple > 1:
-        note_unrounded(structure, leaves, pad, padding)
+        refuse_doubtful_rounding(structure, leaves, pad, padding)
     count = len(leaves)
     lengths = [x.lengths() if type(x) is Padded else None for x in leaves] if return_lengths else []
     leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves] + lengths

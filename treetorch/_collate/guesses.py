@@ -1,32 +1,60 @@
-"""The sign that a field which was not rounded up runs beside one that was."""
+"""Refusing a field that `pad_to_multiple_of` could round up or leave as it is."""
 
 from typing import Any
 
-from .._arrays.pad import PadOption, fills_for
+from .._arrays.pad import fills_for
 from .._arrays.pad_samples import Padded, Padding
-from .._tree.ambiguity import warn_of_guess
+from .._arrays.pad_spec import PadOption
+from .._tree.errors import Fault
 from .._tree.structure import Structure, leaf_paths
 
+# What tokenizers call their tokens. That is a sequence even in a batch of one.
+_TOKENS = "input_ids"
 
-def note_unrounded(structure: Structure, leaves: list[Any], pad: PadOption, call: Padding) -> None:
-    padded = {place: leaf for place, leaf in enumerate(leaves) if type(leaf) is Padded}
-    for place, leaf in padded.items():
-        length = leaf.batch.shape[1]
-        if not length % call.multiple or not any(_grew_from(length, x) for x in padded.values()):
-            continue
-        fill = fills_for(pad, structure)[place]
-        if fill is not None and fill.declared is None:
+
+def refuse_doubtful_rounding(
+    structure: Structure, leaves: list[Any], pad: PadOption, call: Padding
+) -> None:
+    """A field that is as long in every sample may be a sequence, or have a fixed shape."""
+    lengths = {place: _only_length(x) for place, x in enumerate(leaves) if type(x) is Padded}
+    doubtful = {place: n for place, n in lengths.items() if n is not None and n % call.multiple}
+    if not doubtful:
+        return
+    fills: list[Any] = fills_for(pad, structure)
+    paths = leaf_paths(structure)
+    grown = {place for place, n in doubtful.items() if leaves[place].batch.shape[1] > n}
+    grown_lengths = {doubtful[place] for place in grown}
+    of_sequences = {
+        doubtful[place]
+        for place in grown
+        if fills[place].is_own or fills[place].declared or paths[place].dotted().endswith(_TOKENS)
+    }
+    candidates = {
+        n for place, n in lengths.items() if place in grown or _may_grow(leaves[place], n)
+    }
+    if len(candidates) == 1:  # there is nothing else that the rounding could be for
+        of_sequences = grown_lengths
+    for place, length in doubtful.items():
+        is_unclear = length not in of_sequences if place in grown else length in grown_lengths
+        if is_unclear and fills[place].declared is None:
             side = ', side="left"' * (call.side == "left")
-            warn_of_guess(
-                "a first dimension as long as a sequence that is padded",
-                leaf_paths(structure)[place],
-                "it is not rounded up, since it does not differ in this batch. In pad={...}, give "
-                f"it tt.Pad({fill.value!r}, multiple_of={call.multiple}{side}) if it runs beside "
-                "that sequence, or None if its shape is fixed.",
+            raise Fault(
+                f"a field of length {length} in every sample",
+                "it could be a sequence to round up, or have a fixed shape. In pad={(): ..., name: "
+                f"...}}, give it tt.Pad({fills[place].value!r}, multiple_of={call.multiple}{side}) "
+                "if it is a sequence, or None if its shape is fixed.",
+                paths[place],
             )
 
 
-def _grew_from(length: int, sibling: Padded) -> bool:
-    if sibling.batch.shape[1] <= length:
-        return False
-    return bool((sibling.lengths().reshape(len(sibling.batch), -1)[:, 0] == length).all())
+def _may_grow(leaf: Padded, length: int | None) -> bool:
+    """An array of several dimensions is rounded up only in those that differ."""
+    return length is None or leaf.batch.ndim == 2 or getattr(leaf.sizes, "ndim", 1) > 1
+
+
+def _only_length(leaf: Padded) -> int | None:
+    """The first dimension of the samples, unless they differ in it."""
+    sizes = leaf.sizes
+    if not isinstance(sizes, list):
+        sizes = sizes.reshape(len(sizes), -1)[:, 0].tolist()
+    return sizes[0] if sizes.count(sizes[0]) == len(sizes) else None

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.basics import as_tensor, is_numeric, refuse_strided_nested
 from .._arrays.copying import own_entries
-from .._arrays.join import check_shapes
+from .._arrays.dtypes import in_common_dtype
+from .._arrays.join import are_tensors_of_one_dtype, check_shapes, with_blanks
 from .._arrays.numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
-from .._arrays.pad import Fill, PadOption, fills_for, mark_padded
+from .._arrays.pad import Fill, fills_for, mark_padded
 from .._arrays.pad_samples import Padded, Padding
+from .._arrays.pad_spec import PadOption
 from .._arrays.shared_memory import is_shareable, shared_if_large
 from .._rows.kinds import WHOLE_TYPES
 from .._rows.ragged import Ragged
@@ -107,11 +109,13 @@ class LeafCollator(HiddenArrays):
         return self._one_by_one(values, fill) if result is None else result
 
     def _tensors_at_once(self, values: Group, fill: Fill | None) -> Tensor | Padded | None:
-        if fill is not None and values[0].ndim:
-            return self._pad(values, fill) if _all_equal(values, type) else None
+        if not are_tensors_of_one_dtype(values) or values[0].is_nested:
+            return None
         try:
+            if fill is not None and values[0].ndim:
+                return self._pad(values, fill)
             return self._stack(values)
-        except ARRAY_ERRORS:
+        except ARRAY_ERRORS:  # one by one, they meet the error again or turn out to be empty
             return None
 
     def _stack(self, tensors: Group) -> Tensor:
@@ -135,18 +139,23 @@ class LeafCollator(HiddenArrays):
 
     def _one_by_one(self, values: Group, fill: Fill | None) -> Tensor | Padded | Column[Tensor]:
         tensors = [self._to_tensor(values, position) for position in range(len(values))]
-        # An empty list tells neither its dtype nor its other dimensions.
-        blanks = [i for i, value in enumerate(values) if type(value) is list and not value]
-        model = next((tensor for tensor in tensors if tensor.numel()), tensors[0])
-        for position in blanks:
-            tensors[position] = model.new_empty(0, *model.shape[1:])
-        if fill is not None and tensors[0].ndim:
-            return self._pad(tensors, fill)
-        if self.ragged and not _all_equal(tensors, _shape):
-            column = Column(tensors)  # in a worker, they are copied as they are shared
-            return column if self.shares else own_entries(column)
+        refuse_strided_nested(tensors)
+        is_padded = fill is not None and tensors[0].ndim > 0
+        if self.ragged and not is_padded and not _all_equal(tensors, _shape):
+            # Each array stays as it is, but an empty list has no dtype of its own.
+            alike = zip(values, tensors, with_blanks(tensors), strict=True)
+            column = Column(blank if type(x) is list else own for x, own, blank in alike)
+            return column if self.shares else own_entries(column)  # a worker copies as it shares
+        if any(tensor.is_nested for tensor in tensors):
+            raise Fault(
+                "a jagged tensor in a sample",
+                "its rows cannot be stacked or padded with those of the other samples. Name the "
+                "field in ragged=[...] to get a Column, or make it a tt.Ragged.",
+            )
+        if fill is not None and is_padded:
+            return self._pad(in_common_dtype(with_blanks(tensors)), fill)
         check_shapes(tensors, None, "Pass pad=... to pad them, or ragged=True to get a Column.")
-        return self._stack(tensors)
+        return self._stack(list(in_common_dtype(tensors)))
 
     def _pad(self, tensors: Sequence[Tensor], fill: Fill) -> Padded:
         return (self.padding or Padding("right", 1)).for_fill(fill).stack(tensors, fill)

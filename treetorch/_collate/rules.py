@@ -10,7 +10,8 @@ from torch import Tensor
 
 from .._arrays.copying import own_entries
 from .._arrays.numbers import is_number_list
-from .._arrays.pad import Fill, PadOption
+from .._arrays.pad import Fill
+from .._arrays.pad_spec import PadOption
 from .._tree.classes import ARRAY_TYPES, package_of
 from .._tree.column import Column
 from .._tree.errors import BadArgument, brief

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from .._arrays.basics import as_tensor
+from .._arrays.memory import check_pieces
 from .._arrays.segments import Segments, segments_of_rows
 from .._rows.kinds import RAGGED
 from .._rows.ragged import ragged_like
@@ -19,6 +20,7 @@ from .._tree.structure import leaf_paths
 
 def unbind_rows(rows: Rows) -> list[Any]:
     """One tree for each row."""
+    check_pieces(rows.count)
     pieces = rows.map(lambda x: x.unbind() if isinstance(x, Tensor) else list(x), list)
     return rows.build_many(pieces, rows.count)
 

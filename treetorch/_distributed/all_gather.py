@@ -10,7 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._arrays.basics import as_tensor, is_numeric
-from .._arrays.pad import PadOption
+from .._arrays.pad_spec import PadOption
 from .._arrays.segments import is_jagged, to_jagged, with_offsets
 from .._move.convert import detach
 from .._rows.join import cat_groups
@@ -18,7 +18,7 @@ from .._rows.kinds import ARRAY, RAGGED, Classifier
 from .._rows.named_columns import with_named_columns
 from .._rows.ragged import Ragged, ragged_of, segments_in
 from .._tree.builds import unflatten
-from .._tree.errors import Fault, differs, unnamed, verb
+from .._tree.errors import Fault, unnamed, verb
 from .._tree.structure import Group, Structure, each_leaf
 from .collectives import (
     Outline,
@@ -129,11 +129,12 @@ def _summarise(classifier: Classifier, leaf: Any) -> object:
 
 def _received(summaries: Group, own: object) -> Group:
     """What the ranks have at one leaf, with tensors on the device of this rank's `own`."""
-    # A rank without rows must not promote the others' integers to its default float.
-    dtypes = {rank: x.tensor.dtype for rank, x in enumerate(summaries) if type(x) is _Numbers}
-    for rank, dtype in dtypes.items():
-        if dtype != dtypes.get(0, dtype):
-            raise differs(rank, f"dtype {dtype} against {dtypes[0]}. Cast them alike.")
+    numbers = [(rank, x.tensor) for rank, x in enumerate(summaries) if type(x) is _Numbers]
+    dtypes = [(rank, tensor.dtype) for rank, tensor in numbers if tensor.numel()]
+    for rank, dtype in dtypes:
+        if dtype != dtypes[0][1]:
+            problem = f"input {rank} differs from input {dtypes[0][0]}"
+            raise Fault(problem, f"dtype {dtype} against {dtypes[0][1]}. Cast them alike.")
     return [_as_array(x, own) if type(x) is _Numbers else x for x in summaries]
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._arguments import choice
 from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.dtypes import check_survives
 from .._arrays.numbers import is_number_type, numbers_to_tensor
 from .._rows.kinds import one_constant
 from .._tree.builds import flatten, unflatten
@@ -76,7 +77,9 @@ def all_reduce(
             raise Fault("the ranks ask for different reductions", f"{ops}. Pass the same op.")
         check_outlines(outlines)
         groups = [[other.summary(name) for other in outlines] for name in outline.names]
-        return each_leaf(structure, functools.partial(_result_dtype, op), groups)
+        dtypes = each_leaf(structure, functools.partial(_result_dtype, op), groups)
+        each_leaf(structure, functools.partial(_check_promotion, op), tensors, dtypes)
+        return dtypes
 
     if has_process_group():
         (leaves, tensors, structure, outline), sent = share_outcome(prepare, group)
@@ -120,6 +123,12 @@ def _result_dtype(op: str, summaries: Sequence[Any]) -> torch.dtype | None:
     if op in ("min", "max") or dtype.is_floating_point or dtype.is_complex:
         return dtype
     return torch.float64 if op == "mean" else torch.int64
+
+
+def _check_promotion(op: str, tensor: Tensor | None, dtype: torch.dtype | None) -> None:
+    """Another rank's float may promote an integer. A mean is a float anyway, and may round."""
+    if tensor is not None and dtype is not None and dtype.is_floating_point and op != "mean":
+        check_survives(tensor, dtype, "Another rank has that dtype. Cast them alike first.")
 
 
 def _reduce(

@@ -101,7 +101,7 @@ class _EachTensor(Conversion):
         return leaf
 
     def rule(self) -> TensorRule:
-        return self.change, ()
+        return self.change, (), ()
 
 
 class _Detach(_EachTensor):
@@ -109,7 +109,7 @@ class _Detach(_EachTensor):
         self.change, self.method = _detach, "detach"
 
     def rule(self) -> TensorRule:
-        return Tensor.detach, ()  # only a subclass can have another
+        return Tensor.detach, (), ()  # only a subclass can have another
 
 
 class _BetweenLibraries(Conversion):
@@ -132,7 +132,7 @@ class _ToNumpy(_BetweenLibraries):
         return _to_numpy(leaf) if isinstance(leaf, Tensor) else super().convert(leaf)
 
     def rule(self) -> TensorRule:
-        return _to_numpy, ()
+        return _to_numpy, (), ()
 
 
 class _FromNumpy(_BetweenLibraries):

@@ -4,10 +4,26 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from .._arrays.dtypes import check_survives
 from .._tree.conversion import Conversion
+from .._tree.errors import Fault
 from .._tree.graph import Graph
+from .._tree.paths import Attr
 from .._tree.torch_private import convert_module
-from .target import Target
+from .target import ADVICE_ON_CASTS, Target
+
+
+def check_module(module: nn.Module, target: Target) -> None:
+    """`Module.to` casts complex tensors too. That cannot be undone, so this comes first."""
+    if target.dtype is None or target.floating_only:
+        return
+    for name, tensor in [*module.named_parameters(), *module.named_buffers()]:
+        if tensor.is_complex():
+            try:
+                check_survives(tensor, target.dtype, ADVICE_ON_CASTS)
+            except Fault as fault:
+                fault.prepend(map(Attr, name.split(".")))
+                raise
 
 
 def move_modules(modules: list[nn.Module], optimizers: list[Optimizer], target: Target) -> None:

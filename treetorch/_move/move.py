@@ -16,7 +16,7 @@ from .._tree.graph import Graph
 from .._tree.hidden import Reach
 from .._tree.objects import entries_of, is_object_array
 from .._tree.tracing import Memo
-from .modules import move_modules
+from .modules import check_module, move_modules
 from .own_methods import LeftBehind, call_own_to, has_method, private_copy
 from .pipeline import convert_tree
 from .target import Target
@@ -32,6 +32,9 @@ def to(tree: T, /, *args: object, floating_only: bool = False, **kwargs: object)
     Modules move in place, and an optimizer's state follows its parameters. Any other object is
     moved by its own `to` method, or else has its attributes moved in place. With `copy=True`,
     all of these are copied first, and so are NumPy arrays.
+
+    Floats round. An integer that the dtype cannot hold, or a complex tensor that it would make
+    real, is an error.
 
     Args:
         tree: Any tree.
@@ -93,8 +96,9 @@ class _Move(_IntoPlainObjects):
 
     def convert(self, leaf: object) -> object:
         if isinstance(leaf, Tensor):
-            return leaf if self.moves_with_module(leaf) else self.target.move(leaf)
+            return leaf if self.moves_with_module(leaf) else self.target.move(leaf, self.place)
         if isinstance(leaf, nn.Module):
+            check_module(leaf, self.target)
             self.modules.append(leaf)
         elif isinstance(leaf, Optimizer):
             self.optimizers.append(leaf)
@@ -153,7 +157,7 @@ class _MoveCopies(_Move):
         if isinstance(leaf, Tensor):
             if self.moves_with_module(leaf):
                 return copy.deepcopy(leaf, self.deep.memo)
-            return self.target.move(leaf)
+            return self.target.move(leaf, self.place)
         if isinstance(leaf, TORCH_STATE_TYPES):
             return super().convert(self.deep.convert(leaf))
         if _is_movable(type(leaf)):

@@ -12,7 +12,8 @@ from .._tree.graph import Graph
 from .._tree.hidden import Reach
 from .._tree.objects import duplicate
 from .._tree.registry import record_of
-from .target import Target
+from .modules import check_module
+from .target import Target, cast_by
 
 
 def has_method(cls: type, name: str) -> bool:
@@ -82,7 +83,8 @@ class LeftBehind(Conversion):
 
     def convert(self, leaf: object) -> object:
         if isinstance(leaf, Tensor):
-            return leaf.to(**self.target.still_lacks(leaf))
+            return cast_by(self.target.still_lacks(leaf), leaf)
         if isinstance(leaf, nn.Module) and self.affects(leaf):
+            check_module(leaf, self.target)
             self.modules.append(leaf)
         return leaf

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._arrays.dtypes import check_survives, doubtful_for
 from .._tree.conversion import TensorRule
 from .._tree.errors import BadArgument
+from .._tree.value_checks import TracedPlace
 
 _PYTHON_DTYPES = {
     float: torch.float64,
@@ -25,6 +27,7 @@ _CASTS: dict[object, Callable[[Tensor], Tensor]] = {
 _FLAGS = ("non_blocking", "copy")
 _KEYWORDS = ("device", "dtype", "tensor", "other", *_FLAGS, "memory_format")
 _CPU = torch.device("cpu")
+ADVICE_ON_CASTS = "Pass floating_only=True to cast only the floats, or choose a wider dtype."
 
 
 class Target:
@@ -59,10 +62,10 @@ class Target:
         self.placement = options if device is None else {**options, "device": device}
         self.cast = self.placement if dtype is None else {**self.placement, "dtype": dtype}
 
-    def move(self, tensor: Tensor) -> Tensor:
+    def move(self, tensor: Tensor, place: TracedPlace = None) -> Tensor:
         if self.floating_only and not tensor.is_floating_point():
             return tensor.to(**self.placement)
-        return tensor.to(**self.cast)
+        return cast_by(self.cast, tensor, place)
 
     def still_lacks(self, tensor: Tensor) -> dict[str, Any]:
         """The keywords of `to` that take a tensor there. Only a float changes its sort of dtype."""
@@ -81,13 +84,24 @@ class Target:
     def rule(self) -> TensorRule:
         """`move` at its fastest. Seeing that a tensor fits takes far less than calling `to`."""
         if self.copies or self.has_memory_format:
-            return self.move, ()
+            return self.move, (), ()
         dtype = () if self.dtype is None else (("dtype", self.dtype),)
         if self.device is not None:
             device = ("is_cpu", True) if self.device == _CPU else ("device", self.device)
-            return self.move, (device, *dtype)
+            return self.move, (device, *dtype), ()
         is_plain_cast = not (self.placement or self.floating_only)
-        return _CASTS.get(self.dtype, self.move) if is_plain_cast else self.move, dtype
+        if is_plain_cast and self.dtype in _CASTS:
+            return _CASTS[self.dtype], dtype, doubtful_for(self.dtype)
+        return self.move, dtype, ()
+
+
+def cast_by(keywords: dict[str, Any], tensor: Tensor, place: TracedPlace = None) -> Tensor:
+    """`tensor.to(**keywords)`, unless its values would not survive."""
+    dtype = keywords.get("dtype")
+    if dtype is not None and tensor.dtype in doubtful_for(dtype):
+        check_survives(tensor, dtype, ADVICE_ON_CASTS, place)
+        tensor = tensor.real if tensor.is_complex() else tensor  # it has no values, if it is here
+    return tensor.to(**keywords)
 
 
 def _by_name(args: tuple[object, ...], kwargs: dict[str, object]) -> dict[str, Any]:

@@ -36,11 +36,11 @@ Write = Callable[[], None]
 def assign_(tree: T, idx: object, values: object, *, partial: bool = False) -> T:
     """`array[idx] = value` for every array and column of `tree`, which is returned.
 
-    Everything is checked before anything is written, and no value is truncated or wrapped.
+    Everything is checked before anything is written, and no integer is rounded or wrapped.
 
     Args:
         tree: The arrays and columns to write to.
-        idx: What a tensor takes.
+        idx: What `index` takes.
         values: Has the structure of `tree`, with arrays or numbers that broadcast. A number may
             also stand for a whole subtree.
         partial: Let `values` leave fields out. Fields are then matched by name, so a dict may
@@ -66,6 +66,7 @@ def assign_(tree: T, idx: object, values: object, *, partial: bool = False) -> T
         given = pairs
     if not kernels.write(given, idx):
         rows = Rows([target for target, _ in pairs], structure, pairing, any_column=partial)
+        rows.unless_ambiguous()
         for write in filter(None, _writes_left(rows, pairs, idx)):
             write()
     return tree
@@ -73,7 +74,7 @@ def assign_(tree: T, idx: object, values: object, *, partial: bool = False) -> T
 
 def _writes_left(rows: Rows, pairs: list[Group], idx: object) -> list[Write | None]:
     """Check every leaf. If the kernel then takes the arrays, only the columns are left."""
-    selection = Selection(idx).settled()  # it may be one of the arrays that are written
+    selection = Selection(idx, rows.count).settled()  # it may be one of the arrays that are written
 
     def plan(written: Footprint | None, pair: Group, kind: Kind) -> Write | None:
         target, value = pair

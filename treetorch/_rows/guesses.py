@@ -1,34 +1,140 @@
-"""The signs that a list or a tuple may be meant otherwise than row operations take it."""
+"""Refusing a list or a tuple that has two likely meanings, where a verb would have to guess."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
-from .._tree.ambiguity import warn_of_guess
-from .._tree.classes import ARRAY_TYPES
-from .._tree.paths import Path
-from .._tree.structure import Group, Structure, children_of, class_of, count_leaves, subtrees
+from .._arrays.numbers import is_number_type
+from .._arrays.sharded import Sharded
+from .._tree.classes import ARRAY_TYPES, SCALAR_TYPES, TORCH_STATE_TYPES
+from .._tree.column import Column
+from .._tree.errors import Fault
+from .._tree.registry import record_of
+from .._tree.structure import (
+    Branch,
+    Group,
+    Structure,
+    children_of,
+    count_leaves,
+    path_along,
+)
+from .ragged import Ragged
 
-# The rows of each leaf, or None where it is no array.
+_LONGEST_SHAPE = 5
+_WITH_ROWS = (*ARRAY_TYPES, Column, Ragged, Sharded)
+
+# The rows of each leaf, or None where it has none.
 _Counts = list[int | None]
 
 
-def note_tuples_of_text(structure: Structure, leaves: Sequence[object], rows: int) -> None:
-    """`default_collate` and gymnasium give text as such a tuple."""
-    if not 0 < rows <= sum(isinstance(leaf, (str, bytes)) for leaf in leaves):
-        return
-    for path, entries in _nodes_of(tuple, structure):
-        if len(entries) == rows and all(
-            len(entry) == 1 and isinstance(leaves[entry.start], (str, bytes)) for entry in entries
-        ):
-            warn_of_guess(
-                "a tuple of strings as long as the rows",
-                path,
-                "it is taken for a constant, which goes whole into each result. Make it a list if "
-                "it has one string a row, or a tt.static field if it is a constant.",
+class Listing(NamedTuple):
+    """A list, a tuple or another sequence in a flattened tree."""
+
+    cls: type
+    trail: tuple[int, ...]  # the number of the child to take at each level, from the root down
+    entries: list[range]  # the places of each entry's leaves
+
+    def places(self) -> range:
+        return range(self.entries[0].start, self.entries[-1].stop)
+
+    def refused(self, structure: Structure, problem: str, detail: str) -> Fault:
+        return Fault(problem, detail, path_along(structure, self.trail))
+
+
+def listings(structure: Structure, is_wanted: Callable[[type, int], bool]) -> list[Listing]:
+    """The sequences with leaves whose class and length are wanted. No path is spelt out yet."""
+    found: list[Listing] = []
+    if structure is not None:
+        _add_listings(structure, is_wanted, 0, (), found)
+    return found
+
+
+def _add_listings(
+    branch: Branch,
+    is_wanted: Callable[[type, int], bool],
+    start: int,
+    trail: tuple[int, ...],
+    found: list[Listing],
+) -> None:
+    _, record, metadata, children, count = branch
+    if record.is_sequence and count:
+        length = len(children) - len(metadata.attrs)
+        if length and is_wanted(record.cls, length):
+            bounds = list(accumulate(map(count_leaves, children[:length]), initial=start))
+            found.append(Listing(record.cls, trail, [range(a, b) for a, b in pairwise(bounds)]))
+    for number, child in enumerate(children):
+        if child is not None:
+            _add_listings(child, is_wanted, start, (*trail, number), found)
+        start += 1 if child is None else child[4]
+
+
+def sequences_as_long_as(rows: int, structure: Structure, leaves: Sequence[Any]) -> list[Listing]:
+    """Those without arrays. They could hold one value a row, as those of `zip(*samples)` do."""
+    found = [
+        listing
+        for listing in listings(structure, lambda _, length: length == rows)
+        if _may_be_column(listing, leaves)
+    ]
+    for place, leaf in enumerate(leaves):
+        if _is_sequence_leaf(leaf) and _length(leaf) == rows > _LONGEST_SHAPE:
+            found.append(
+                Listing(type(leaf), _trail_to(place, structure), [range(place, place + 1)])
             )
+    return found
 
 
-def note_fused_lists(
+def _may_be_column(listing: Listing, leaves: Sequence[object]) -> bool:
+    places = listing.places()
+    inside = leaves[places.start : places.stop]
+    # A leaf that is None is one that `assign_` leaves out, and may have been an array.
+    if any(x is None or isinstance(x, (*_WITH_ROWS, *TORCH_STATE_TYPES)) for x in inside):
+        return False
+    if any(type(x) is list for x in inside):  # the rows may be those of these very columns
+        outside = [*leaves[: places.start], *leaves[places.stop :]]
+        return any(isinstance(x, (*_WITH_ROWS, list)) for x in outside)
+    is_shape = len(inside) == len(listing.entries) <= _LONGEST_SHAPE and all(
+        is_number_type(type(x)) for x in inside
+    )
+    return listing.cls is list or not is_shape
+
+
+def _is_sequence_leaf(leaf: object) -> bool:
+    """A `range` or an `array.array`, which holds numbers and is not taken apart."""
+    if type(leaf) in SCALAR_TYPES or isinstance(leaf, (*_WITH_ROWS, list)):
+        return False
+    record = record_of(type(leaf))
+    return record.is_sequence and record.node is None and not record.is_declared_leaf
+
+
+def _length(sequence: Any) -> int:
+    # A range may be too long for `len`, and is then longer than any rows.
+    return len(sequence[: 2**62] if isinstance(sequence, range) else sequence)
+
+
+def _trail_to(place: int, structure: Structure) -> tuple[int, ...]:
+    for number, child in enumerate(children_of(structure)):
+        if place < count_leaves(child):
+            return (number, *_trail_to(place, child))
+        place -= count_leaves(child)
+    return ()
+
+
+def refuse_row_long_constants(
+    structure: Structure, leaves: Sequence[object], rows: int, others: Iterable[int] = ()
+) -> None:
+    """If one of the `others` that are joined with it has other rows, they are surely constants."""
+    found = sequences_as_long_as(rows, structure, leaves)
+    if found and all(count in (0, rows) for count in others):
+        raise found[0].refused(
+            structure,
+            f"a {found[0].cls.__name__} without arrays that is as long as the rows",
+            "it could be a column or a constant. Make it a list or a tt.Column if it has one entry "
+            "a row, or a tt.static field of a dataclass if it is a constant. Lists in it that have "
+            "one entry a row need a tt.Column each.",
+        )
+
+
+def refuse_fused_lists(
     structure: Structure, groups: list[Group], joined: list[object], dim: int, longest: int
 ) -> None:
     """For `cat`, whose inputs have lists of arrays up to that length."""
@@ -37,68 +143,76 @@ def note_fused_lists(
     rows = set(first) - {None}
     if len(rows) == len(set(totals) - {None}) == 1 and (rows.pop() or 0) > longest:
         return
-    for path, entries in _nodes_of(list, structure):
-        is_suspect = _disagree(entries, first) or _disagree(entries, totals)
-        # Only a list as long as the rows is worth looking at in every input.
-        if not is_suspect and len(entries) in _beside(entries, first):
-            inputs = (_counts(leaves, dim) for leaves in zip(*groups, strict=True))
-            is_suspect = any(_has_other_rows(entries, counts) for counts in inputs)
-        if is_suspect:
-            warn_of_guess(
-                "a list whose entries disagree on their rows",
-                path,
-                "each entry is joined with those at its place in the other inputs. Wrap the list "
-                "in tt.Column if it has one entry a row, or make it a tuple if that is right.",
+    for listing in listings(structure, lambda cls, _: cls is list):
+        if _disagree(listing, first) or _disagree(listing, totals):
+            problem = "a list whose entries disagree on their rows"
+        elif _has_one_entry_a_row(listing, groups, first, dim):
+            problem = "a list as long as the rows beside it, whose entries have other rows"
+        else:
+            continue
+        raise listing.refused(
+            structure,
+            problem,
+            "it could hold one entry a row, or fields. Wrap it in tt.Column or name it in ragged "
+            "to chain the entries, or make it a tuple to join those at each place.",
+        )
+
+
+def _has_one_entry_a_row(listing: Listing, groups: list[Group], first: _Counts, dim: int) -> bool:
+    """Whether it is as long as the rows of every input, and its entries are not in some."""
+    length = len(listing.entries)
+    if length not in _beside(listing, first):  # this spares a look at every input
+        return False
+    inputs = [_counts(leaves, dim) for leaves in zip(*groups, strict=True)]
+    return all(length in _beside(listing, counts) for counts in inputs) and any(
+        rows != [length] for counts in inputs for rows in _rows_in(listing, counts)
+    )
+
+
+def refuse_unstacked_lists(structure: Structure, groups: list[Group]) -> None:
+    """For `stack`, whose new dimension a list without arrays would later be read along."""
+    first = [group[0] for group in groups]
+    lengths = [len(groups[0]), *_counts(first, 0)]
+    for listing in listings(structure, lambda cls, length: cls is list and length in lengths):
+        if _may_be_column(listing, first):
+            raise listing.refused(
+                structure,
+                "a list without arrays that is as long as the rows, or as the inputs are many",
+                "it could be a column or a constant. Wrap it in tt.Column to get one list an "
+                "input, or make it a tuple or a tt.static field if it is a constant.",
             )
-
-
-def note_unstacked_lists(structure: Structure, groups: list[Group]) -> None:
-    """For `stack`, whose new dimension a list without arrays would be read along."""
-    first = _counts([group[0] for group in groups], 0)
-    holds_array = [isinstance(group[0], ARRAY_TYPES) for group in groups]
-    for path, entries in _nodes_of(list, structure):
-        is_column = not any(holds_array[place] for entry in entries for place in entry)
-        if is_column and len(entries) in (len(groups[0]), *first):
-            warn_of_guess(
-                "a list without arrays",
-                path,
-                "it is kept as it is, so row operations will read it along the new dimension. Wrap "
-                "it in tt.Column to get one list an input, or make it a tuple if it is a constant.",
-            )
-
-
-def _nodes_of(cls: type, structure: Structure) -> Iterator[tuple[Path, list[range]]]:
-    """Each node of that class that has children, with the places of each child's leaves."""
-    start = 0
-    for path, subtree in subtrees(structure):
-        start += subtree is None
-        if class_of(subtree) is cls and children_of(subtree):
-            bounds = accumulate(map(count_leaves, children_of(subtree)), initial=start)
-            yield path, [range(*pair) for pair in pairwise(bounds)]
 
 
 def _counts(leaves: Sequence[object], dim: int) -> _Counts:
-    return [
-        x.shape[dim] if isinstance(x, ARRAY_TYPES) and -x.ndim <= dim < x.ndim else None
-        for x in leaves
-    ]
+    return [_count(leaf, dim) for leaf in leaves]
 
 
-def _rows_in(entries: list[range], counts: _Counts) -> set[frozenset[int | None]]:
-    return {frozenset(counts[e.start : e.stop]) - {None} for e in entries} - {frozenset()}
+def _count(leaf: object, dim: int) -> int | None:
+    if isinstance(leaf, ARRAY_TYPES):
+        return leaf.shape[dim] if -leaf.ndim <= dim < leaf.ndim else None
+    return len(leaf) if isinstance(leaf, (Column, Ragged)) else None
 
 
-def _disagree(entries: list[range], counts: _Counts) -> bool:
-    return len(_rows_in(entries, counts)) > 1
+def _rows_in(listing: Listing, counts: _Counts) -> list[list[int]]:
+    """The distinct numbers of rows in each entry that has any."""
+    entries = [_distinct(counts[entry.start : entry.stop]) for entry in listing.entries]
+    return [rows for rows in entries if rows]
 
 
-def _beside(entries: list[range], counts: _Counts) -> _Counts:
-    return counts[: entries[0].start] + counts[entries[-1].stop :]
+def _distinct(counts: _Counts) -> list[int]:
+    # Under `torch.compile` a count may be a symbol, which a set would fix to its present value.
+    distinct: list[int] = []
+    for count in counts:
+        if count is not None and count not in distinct:
+            distinct.append(count)
+    return distinct
 
 
-def _has_other_rows(entries: list[range], counts: _Counts) -> bool:
-    """Whether the list is as long as the rows beside it, and its entries are not."""
-    rows = len(entries)
-    return rows in _beside(entries, counts) and bool(
-        _rows_in(entries, counts) - {frozenset([rows])}
-    )
+def _disagree(listing: Listing, counts: _Counts) -> bool:
+    entries = _rows_in(listing, counts)
+    return any(rows != entries[0] for rows in entries)
+
+
+def _beside(listing: Listing, counts: _Counts) -> list[int]:
+    places = listing.places()
+    return _distinct(counts[: places.start] + counts[places.stop :])

@@ -9,11 +9,12 @@ from torch import Tensor
 from .._arguments import integer
 from .._arrays import kernels
 from .._arrays.basics import along
+from .._arrays.memory import check_pieces
 from .._arrays.segments import is_jagged
 from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, verb
 from .._tree.nodes.base import ROWS
-from .kinds import Classifier, column_like
+from .kinds import Classifier
 from .parts import needs_no_preparing
 from .ragged import Ragged, ragged_like, segments_in
 from .rows import Rows, as_rows
@@ -36,7 +37,7 @@ def num_rows(tree: object, dim: int = 0) -> int:
 
 @verb
 def index(tree: T | Shards[T], idx: object) -> T:
-    """`array[idx]` for every array and column of `tree`. Takes what a tensor takes.
+    """`array[idx]` for every array and column of `tree`. Takes what a tensor takes but a bool.
 
     Columns follow the first part of a tuple index. Integers and slices give views, as in torch.
 
@@ -47,14 +48,17 @@ def index(tree: T | Shards[T], idx: object) -> T:
     """
     if type(tree) is Shards:
         rows = rows_of_data(tree)
-        return rows.build(Selection(idx).apply(rows))  # type: ignore[no-any-return]
-    selection = None if needs_no_preparing(idx) else Selection(idx)
+        return rows.build(Selection(idx, rows.count).apply(rows))  # type: ignore[no-any-return]
+    selection = None
+    if not needs_no_preparing(idx):
+        first = idx[0] if isinstance(idx, tuple) and idx else idx
+        selection = Selection(idx, as_rows(tree).count if type(first) is range else None)
     classifier = Classifier()
     leaves, structure = flatten(tree, classifier.is_column, selection.view if selection else ROWS)
     attempt = selection.attempt(leaves) if selection else kernels.gather(leaves, idx)
     selected, declined = attempt
     if declined or not leaves:
-        rows = Rows(leaves, structure, classifier)
+        rows = Rows(leaves, structure, classifier).unless_ambiguous()
         selected = (selection or Selection(idx)).apply(rows, attempt)
     return unflatten(structure, selected)  # type: ignore[no-any-return]
 
@@ -82,6 +86,7 @@ def split(tree: T, sizes: int | Sequence[int], dim: int = 0) -> list[T]:
 
 def even_sizes(total: int, size: int) -> list[int]:
     whole, rest = divmod(total, size)
+    check_pieces(whole)
     return [size] * whole + [rest] * (rest > 0)
 
 
@@ -91,7 +96,7 @@ def cut(value: Any, sizes: list[int], dim: int) -> Sequence[object]:
         return value.split_with_sizes(sizes, dim)
     spans = [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
     if isinstance(value, list):
-        return [column_like(value, value[span]) for span in spans]
+        return [value[span] for span in spans]
     if isinstance(value, (Ragged, Tensor)):
         segments = segments_in(value)
         return [ragged_like(value, segments.span(span.start, span.stop)) for span in spans]

@@ -8,15 +8,18 @@ from .._arrays import kernels
 from .._arrays.copying import own_entries
 from .._arrays.join import join_arrays
 from .._arrays.numbers import is_number_type, numbers_to_tensor
-from .._arrays.pad import Fill, PadOption, fills_for, mark_padded
+from .._arrays.pad import Fill, fills_for, mark_padded
 from .._arrays.pad_segments import SegmentPadder
+from .._arrays.pad_spec import PadOption
 from .._arrays.segments import join_segments
 from .._tree.builds import flatten_many, unflatten
 from .._tree.classes import ARRAY_TYPES, Array
 from .._tree.column import Column
 from .._tree.errors import Fault, kind_differs, verb
 from .._tree.structure import Group, Structure, each_leaf
-from .guesses import note_fused_lists, note_tuples_of_text
+from .._tree.value_checks import TracedPlace, traced_places
+from .blanks import adopt_kinds
+from .guesses import refuse_fused_lists, refuse_row_long_constants
 from .kinds import (
     ARRAY,
     COLUMN,
@@ -109,10 +112,13 @@ def cat_groups(
     is_simple = dim == 0 and pad is None
     attempt = kernels.join(groups, False) if is_simple else kernels.declined(groups)
     leaves = attempt[0]
-    if attempt[1] or not groups:
+    is_done = groups and not attempt[1]
+    if not is_done:
         leaves = _cat_the_rest(structure, groups, attempt, classifier, dim, pad, stacks_scalars)
     if classifier.longest_list:
-        note_fused_lists(structure, groups, leaves, dim, classifier.longest_list)
+        refuse_fused_lists(structure, groups, leaves, dim, classifier.longest_list)
+    if not (is_done or all(isinstance(group[0], ARRAY_TYPES) for group in groups)):
+        _check_beside_arrays(structure, groups, dim)
     return leaves
 
 
@@ -125,7 +131,7 @@ def _cat_the_rest(
     pad: PadOption,
     stacks_scalars: bool,
 ) -> list[object]:
-    def cat_leaf(values: Group, fill: Fill | None) -> object:
+    def cat_leaf(values: Group, fill: Fill | None, place: TracedPlace) -> object:
         if dim == 0 and _has_column_and_array(values):
             values[:] = [as_column(x) if _has_rows(x) else x for x in values]
         first = values[0]
@@ -137,24 +143,34 @@ def _cat_the_rest(
             check_kinds(values, classifier)
             return _cat_ragged(values, dim, fill)
         if kind != CONSTANT and first.ndim:
-            return join_arrays(values, dim, fill, stacks=False)
+            return join_arrays(values, dim, fill, stacks=False, place=place)
         if stacks_scalars and (kind == ARRAY or is_number_type(type(first))):
-            return _stack_scalars(values)
+            return _stack_scalars(values, place)
         hint = 'Pass scalars="stack" to cat to get one entry an input.'
         if kind == ARRAY:
             raise Fault("a 0-d array", f"it has no rows to join. {hint}")
         is_number = is_number_type(type(first))
         return one_constant(values, hint if is_number else "Put per-row values in a list.")
 
-    leaves = kernels.finish(structure, attempt, cat_leaf, groups, fills_for(pad, structure))
+    if dim == 0:
+        adopt_kinds(groups, classifier, attempt[1])
+    fills, places = fills_for(pad, structure), traced_places("cat", structure)
+    leaves = kernels.finish(structure, attempt, cat_leaf, groups, fills, places)
     require_rows(leaves)
-    arrays = [group for group in groups if _has_rows(group[0])]
-    if arrays and len(groups) > (rows := _count(arrays[0][0], dim)):
-        note_tuples_of_text(structure, leaves, rows)
-    if any(isinstance(leaf, list) for leaf in leaves):
-        counted = arrays or [g for g in groups if isinstance(g[0], list) and any(g)][:1]
-        each_leaf(structure, lambda values: _check_lengths(values, counted, dim), groups)
     return leaves
+
+
+def _check_beside_arrays(structure: Structure, groups: list[Group], dim: int) -> None:
+    """A column must be as long as the rows of its input, and a constant must not look like one."""
+    firsts = [group[0] for group in groups]
+    arrays = [group for group in groups if _has_rows(group[0])]
+    counted = arrays or [g for g in groups if isinstance(g[0], list) and any(g)][:1]
+    if counted:
+        counts = (_count(value, dim) for value in counted[0])
+        rows = next((count for count in counts if count), 0)
+        refuse_row_long_constants(structure, firsts, rows, counts)
+    if any(isinstance(leaf, list) for leaf in firsts):
+        each_leaf(structure, lambda values: _check_lengths(values, counted, dim), groups)
 
 
 def _has_rows(value: object) -> bool:
@@ -162,7 +178,9 @@ def _has_rows(value: object) -> bool:
 
 
 def _count(value: Any, dim: int) -> int:
-    return value.shape[dim] if isinstance(value, ARRAY_TYPES) else len(value)
+    # An empty vector joins arrays of any dimensions.
+    is_array = isinstance(value, ARRAY_TYPES) and value.ndim > 1
+    return value.shape[dim] if is_array else len(value)
 
 
 def _has_column_and_array(values: Group) -> bool:
@@ -188,9 +206,9 @@ def _check_lengths(values: Group, counted: list[Group], dim: int) -> None:
             raise wrong_column_length(len(column), rows, f" in input {position}")
 
 
-def _stack_scalars(values: Group) -> Array:
+def _stack_scalars(values: Group, place: TracedPlace) -> Array:
     if isinstance(values[0], ARRAY_TYPES):
-        return join_arrays(values, 0, None, stacks=True)
+        return join_arrays(values, 0, None, stacks=True, place=place)
     for position, value in enumerate(values):
         if not is_number_type(type(value)):
             raise kind_differs(position, value, values[0])

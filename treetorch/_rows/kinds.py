@@ -13,6 +13,7 @@ from .._tree.errors import Fault, brief, differs, kind_differs
 from .._tree.hidden import HiddenArrays
 from .._tree.nodes.base import RESHAPE, ROWS, View
 from .._tree.registry import is_node
+from .._tree.tracing import inherited
 from .ragged import Ragged
 
 Kind = Literal["array", "ragged", "column", "constant"]
@@ -46,11 +47,13 @@ class Classifier(HiddenArrays):
         return self.is_column(group[0])
 
     def are_columns(self, group: Sequence[object]) -> bool:
-        """Of inputs to join. One without rows does not tell."""
+        """Whether these inputs are leaves. An empty list could be a node, so the others decide."""
         first = group[0]
         if not isinstance(first, list):
             return type(first) is Ragged
-        return self.may_be_column(first) if first else any(map(self.is_column, group))
+        if first:
+            return self.may_be_column(first)
+        return any(self.is_column(x) or isinstance(x, ARRAY_TYPES) for x in group)
 
     def kind_of(self, leaf: object) -> Kind:
         if isinstance(leaf, ARRAY_TYPES):
@@ -69,6 +72,11 @@ def view_along(dim: int) -> View:
 
 def column_like(model: list[object], values: Iterable[object]) -> list[object]:
     return Column(values) if isinstance(model, Column) else list(values)
+
+
+def entries_at(column: list[object], positions: Iterable[int]) -> list[object]:
+    # The method of `list` is several times as fast as that of `Column`.
+    return column_like(column, map(inherited(list, "__getitem__", column), positions))
 
 
 def check_kinds(values: Sequence[object], classifier: Classifier) -> Kind:

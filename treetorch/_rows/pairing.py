@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._arrays.basics import fits, is_numeric, torch_dtype
+from .._arrays.basics import is_numeric, torch_dtype
+from .._arrays.dtypes import fits
 from .._arrays.numbers import is_number_type
-from .._tree.ambiguity import warn_of_guess
 from .._tree.builds import flatten, flatten_many
 from .._tree.classes import ARRAY_TYPES, Array
-from .._tree.errors import differs
+from .._tree.errors import Fault, differs
 from .._tree.metadata import Metadata
 from .._tree.nodes.base import ROWS, check_static
 from .._tree.objects import is_object_array
@@ -43,11 +43,12 @@ class Pairing(Classifier):
         pairs, structure = self.of_all(tree, values)
         for place, (target, value) in enumerate(pairs):
             if value is None and _could_take_none(target, idx):
-                warn_of_guess(
+                raise Fault(
                     "None for a field that could hold it",
+                    "it could be a value, or leave the field out. To leave it out, pass a dict "
+                    "without that key. To write None, give the index as a list of rows, and a list "
+                    "of None.",
                     leaf_paths(structure)[place],
-                    "it is taken to leave the field out. Pass a dict without that key if so. To "
-                    "write None, give the index as a list of rows, and a list of None.",
                 )
             if value is None or value is _LEFT_OUT:
                 pairs[place] = [None, None]

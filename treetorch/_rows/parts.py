@@ -10,17 +10,28 @@ from torch import Tensor
 
 from .._arrays import kernels
 from .._arrays.basics import Order, as_positions, as_tensor
-from .._tree.errors import BadArgument, Fault, brief
+from .._arrays.memory import check_size
+from .._tree.column import BOOL_INDEX
+from .._tree.errors import BadArgument, Fault, brief, located
 
 Part = int | slice | Tensor | EllipsisType | None
 
 _INT64 = np.dtype(np.int64)
 
 
-def normalise(part: object) -> Part:
-    if part is None or part is Ellipsis or isinstance(part, int):
+def parts_of_index(idx: object, count: int | None) -> tuple[Part, ...]:
+    if not isinstance(idx, tuple):
+        return (normalise(idx, count),)
+    return tuple([normalise(part, None if place else count) for place, part in enumerate(idx)])
+
+
+def normalise(part: object, count: int | None = None) -> Part:
+    """Given the `count` of the rows, a range beyond them is refused before it takes any memory."""
+    if type(part) is int or (type(part) is Tensor and part.dtype is torch.int64):
         return part
-    if type(part) is Tensor and part.dtype is torch.int64:
+    if isinstance(part, (bool, np.bool_)):
+        raise BadArgument(TypeError, BOOL_INDEX)
+    if part is None or part is Ellipsis or isinstance(part, int):
         return part
     if isinstance(part, slice):
         if part.step is not None and part.step < 0:
@@ -30,7 +41,9 @@ def normalise(part: object) -> Part:
         return part
     if isinstance(part, np.ndarray):
         part = as_tensor(part)
-    elif isinstance(part, (list, tuple, range)):
+    elif isinstance(part, range):
+        return _positions_of(part, count)
+    elif isinstance(part, (list, tuple)):
         part = _as_index(part)
     elif isinstance(part, np.integer):
         return int(part)
@@ -41,6 +54,18 @@ def normalise(part: object) -> Part:
             TypeError, "uint8 is a mask to torch but positions to NumPy. Use bool or int64."
         )
     return part if part.dtype == torch.bool else part.long()
+
+
+def _positions_of(span: range, count: int | None) -> Tensor:
+    if not span:
+        return as_positions(range(0))
+    for end in (span[0], span[-1]):
+        if count is not None and not -count <= end < count:
+            error = IndexError(f"index {end} is out of range for {count} rows")
+            raise located(error, ())
+    length = (span[-1] - span[0]) // span.step + 1
+    check_size(length * _INT64.itemsize, f"the positions of {span}", "Pass a slice.")
+    return as_positions(span)
 
 
 def needs_no_preparing(idx: object) -> bool:

@@ -30,7 +30,7 @@ from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, located, unnamed, verb
 from .._tree.metadata import Metadata
 from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, View
-from .parts import Part, normalise, positions_in
+from .parts import Part, parts_of_index, positions_in
 
 A = TypeVar("A", Tensor, NumPyArray)
 
@@ -108,7 +108,7 @@ class Ragged(Generic[A]):
     def __getitem__(self, idx: object) -> object:
         """A row, or a `Ragged` of the rows that a slice, positions or a mask select."""
         try:
-            return select_rows(self, [*map(normalise, idx if isinstance(idx, tuple) else [idx])])
+            return select_rows(self, parts_of_index(idx, len(self)))
         except ARRAY_ERRORS as error:
             raise located(error, ())  # noqa: B904 (it sets the cause)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from .._arrays.basics import refuse_strided_nested
 from .._arrays.mapped import for_pickling
 from .._tree.builds import flatten, unflatten, unflatten_many
 from .._tree.classes import Array
@@ -13,7 +13,7 @@ from .._tree.errors import Fault
 from .._tree.nodes.base import View
 from .._tree.structure import Structure, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef, structure_in
-from .guesses import note_tuples_of_text
+from .guesses import refuse_row_long_constants
 from .kinds import (
     ARRAY,
     COLUMN,
@@ -67,8 +67,12 @@ class Rows:
         for position, count in enumerate(counts):
             if count is not None and count != self.count:
                 raise self._unequal(first, position, count)
-        if len(leaves) > self.count:
-            note_tuples_of_text(structure, leaves, self.count)
+
+    def unless_ambiguous(self) -> "Rows":
+        """For a tree that a user gave. A piece that was cut from it has no doubt left to raise."""
+        if CONSTANT in self.kinds or COLUMN in self.kinds:
+            refuse_row_long_constants(self.structure, self.leaves, self.count)
+        return self
 
     def __getstate__(self) -> dict[str, object]:
         state: dict[str, Any] = dict(vars(self), leaves=list(map(for_pickling, self.leaves)))
@@ -84,8 +88,7 @@ class Rows:
             check_ragged_dim(self.dim)
         if kind != ARRAY:
             return None if kind == CONSTANT else len(leaf)
-        if isinstance(leaf, Tensor) and leaf.is_nested and leaf.layout is torch.strided:
-            raise Fault("a strided nested tensor", "it has no shape. Pass tt.Column(x.unbind()).")
+        refuse_strided_nested([leaf])
         if not -leaf.ndim <= self.dim < leaf.ndim:
             raise Fault(
                 f"a {leaf.ndim}-d array",
@@ -140,6 +143,12 @@ class Rows:
 
 
 def as_rows(
+    tree: object, dim: int = 0, view: View | None = None, *, any_column: bool = False
+) -> Rows:
+    return flatten_rows(tree, dim, view, any_column=any_column).unless_ambiguous()
+
+
+def flatten_rows(
     tree: object, dim: int = 0, view: View | None = None, *, any_column: bool = False
 ) -> Rows:
     classifier = Classifier()

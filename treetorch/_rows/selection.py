@@ -16,8 +16,8 @@ from .._arrays.sharded import Sharded
 from .._tree.classes import Array, NumPyArray
 from .._tree.errors import Fault
 from .._tree.nodes.base import RESHAPE, ROWS, View
-from .kinds import COLUMN, CONSTANT, RAGGED, Kind, column_like
-from .parts import Part, normalise, positions_in, selects_rows
+from .kinds import COLUMN, CONSTANT, RAGGED, Kind, column_like, entries_at
+from .parts import Part, parts_of_index, positions_in, selects_rows
 from .ragged import Ragged, select_rows
 from .rows import Rows
 from .take import take_rows
@@ -29,9 +29,9 @@ Positions: TypeAlias = "int | Sequence[Positions]"
 class Selection:
     """One index, in the forms that select the same rows of tensors, NumPy arrays and columns."""
 
-    def __init__(self, idx: object) -> None:
+    def __init__(self, idx: object, count: int | None = None) -> None:
         self.is_tuple = isinstance(idx, tuple)
-        self.parts = tuple(map(normalise, idx)) if isinstance(idx, tuple) else (normalise(idx),)
+        self.parts = parts_of_index(idx, count)
         first = self.first = self.parts[0] if self.parts else slice(None)
         self.is_basic = (type(first) is int or type(first) is slice) and not self.is_tuple
         self.view: View = ROWS if selects_rows(self.parts) else RESHAPE
@@ -120,9 +120,7 @@ def _of_shards(leaf: Sharded, kind: Kind, wanted: int | Order) -> object:
 
 
 def _is_advanced(part: Part) -> bool:
-    if isinstance(part, Tensor):
-        return part.ndim > 0 or part.dtype == torch.bool
-    return isinstance(part, bool)
+    return isinstance(part, Tensor) and (part.ndim > 0 or part.dtype == torch.bool)
 
 
 def _settle(part: Part) -> Part:
@@ -156,7 +154,7 @@ def _width(part: Part) -> int:
     """How many dimensions of the array it stands for."""
     if isinstance(part, Tensor) and part.dtype == torch.bool:
         return part.ndim
-    return 0 if part is None or part is Ellipsis or isinstance(part, bool) else 1
+    return 0 if part is None or part is Ellipsis else 1
 
 
 def _may_select(array: Array, part: Part) -> bool:
@@ -176,4 +174,4 @@ def _pick(column: list[object], positions: Any) -> object:
         return column[positions]
     if positions and isinstance(positions[0], list):
         return column_like(column, [_pick(column, nested) for nested in positions])
-    return column_like(column, [column[position] for position in positions])
+    return entries_at(column, positions)

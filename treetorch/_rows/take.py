@@ -12,7 +12,7 @@ from .._arrays.join import join_arrays
 from .._arrays.segments import take_segments, to_jagged
 from .._arrays.sharded import Sharded
 from .._tree.classes import Array
-from .kinds import COLUMN, CONSTANT, RAGGED, Kind, column_like
+from .kinds import COLUMN, CONSTANT, RAGGED, Kind, entries_at
 from .ragged import ragged_like, ragged_of, segments_in
 
 
@@ -48,8 +48,8 @@ def _of_array(array: Array, wanted: Order, dim: int, copy: bool) -> Any:
 
 def _of_column(column: list[object], wanted: Order) -> list[object]:
     if isinstance(wanted, range):
-        return column_like(column, column[wanted.start : wanted.stop])
-    return column_like(column, [column[position] for position in wanted.tolist()])
+        return column[wanted.start : wanted.stop]
+    return entries_at(column, wanted.tolist())
 
 
 def _of_shards(leaf: Sharded, kind: Kind, wanted: Order) -> object:
@@ -57,7 +57,5 @@ def _of_shards(leaf: Sharded, kind: Kind, wanted: Order) -> object:
         segments = take_segments(leaf, wanted)
         return to_jagged(segments) if leaf.is_jagged else ragged_of(segments)
     parts, places = leaf.by_part(as_positions(wanted))
-    pieces = [_of_array(part, own, 0, copy=True) for part, own in parts]
-    if leaf.fill is None or not pieces:  # or the widest of all parts would decide the width
-        pieces.append(leaf.model)
-    return gather(join_arrays(pieces, 0, leaf.fill, stacks=False), places)
+    pieces = [leaf.promoted(_of_array(part, own, 0, copy=True)) for part, own in parts]
+    return gather(join_arrays(pieces or [leaf.model], 0, leaf.fill, stacks=False), places)

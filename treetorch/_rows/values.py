@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import WRAPPING_KINDS, as_tensor, cast_exactly, fits, is_numeric, out_of_range
+from .._arrays.basics import WRAPPING_KINDS, as_tensor, has_values, is_numeric
+from .._arrays.dtypes import cast, cast_exactly, out_of_range
 from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.errors import Fault, brief
 
@@ -19,19 +20,13 @@ def as_numbers(value: object, dtype: torch.dtype) -> Tensor:
     if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)):
         raise Fault("the values differ from the tree", f"{brief(value)} against an array.")
     tensor = as_tensor(value)
-    if not torch.can_cast(tensor.dtype, dtype):
+    if has_values(tensor) and not torch.can_cast(tensor.dtype, dtype):
         raise Fault("a value does not fit", f"{tensor.dtype} into {dtype}. Cast it first.")
-    cast = tensor.to(dtype)
-    if cast is tensor or tensor.is_meta or not tensor.numel():
-        return cast
-    if dtype.is_floating_point or dtype.is_complex:
-        is_lost = bool((cast.isinf() & ~tensor.isinf()).any())
-    else:
-        host = tensor.numpy(force=True)
-        is_lost = not (fits(host.min().item(), dtype) and fits(host.max().item(), dtype))
-    if is_lost:
+    result: Tensor = cast(tensor, dtype, "Use a wider dtype.")
+    may_overflow = result is not tensor and (tensor.is_floating_point() or tensor.is_complex())
+    if may_overflow and not tensor.is_meta and (result.isinf() & ~tensor.isinf()).any():
         raise out_of_range(dtype)
-    return cast
+    return result
 
 
 def as_entries(value: object, dtype: np.dtype[np.generic], ndim: int) -> NumPyArray:

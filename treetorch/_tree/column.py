@@ -1,16 +1,23 @@
 """The list that marks per-row Python values."""
 
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar, overload
 
 import torch
 
 T = TypeVar("T")
 
+BOOL_INDEX = (
+    "a bool is no index. Comparing a Column, a list or a Ragged with one value gives one bool. For "
+    "a mask, compare each row: [x != value for x in column], or "
+    "[bool((row != value).any()) for row in ragged]."
+)
+
 
 class Column(list[T]):
     """A list with one value a row, such as file names or tensors of different shapes.
 
-    Row operations select and join its entries, and `to` moves the tensors in it.
+    Row operations select and join its entries, and `to` moves the tensors in it. A slice of it
+    is a `Column` too.
 
     Examples:
         >>> boxes = tt.Column([torch.zeros(2, 4), torch.zeros(5, 4)])
@@ -20,6 +27,31 @@ class Column(list[T]):
 
     __slots__ = ()
     __module__ = "treetorch"  # pickles must outlive the private layout
+
+    # A plain list of arrays would be taken for a node, so what is made of a column is a column.
+    @overload
+    def __getitem__(self, idx: SupportsIndex, /) -> T: ...
+    @overload
+    def __getitem__(self, idx: slice, /) -> "Column[T]": ...
+    def __getitem__(self, idx: Any, /) -> Any:
+        if type(idx) is bool:
+            raise TypeError(f"Column: {BOOL_INDEX}")
+        taken = super().__getitem__(idx)
+        return Column(taken) if type(idx) is slice else taken
+
+    def __add__(self, other: list[Any], /) -> "Column[Any]":
+        return Column([*self, *other]) if isinstance(other, list) else NotImplemented
+
+    def __mul__(self, times: SupportsIndex, /) -> "Column[T]":
+        return Column(list(self) * times)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, times: SupportsIndex, /) -> "Column[T]":
+        return super().__imul__(times)  # Python would call `__mul__`, which makes a new column
+
+    def copy(self) -> "Column[T]":
+        return Column(self)
 
     def __repr__(self) -> str:
         return f"Column({super().__repr__()})"

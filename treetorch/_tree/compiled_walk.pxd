@@ -36,7 +36,7 @@ cdef class _Walk:
 
     @cython.locals(kind=int, subtrees=list)
     cdef tuple one(self, obj, int depth)
-    @cython.locals(read_as=int)
+    @cython.locals(read_as=int, end=Py_ssize_t, usual=object)
     cdef tuple many(self, list objs, int depth)
     cdef bint ends_at(self, obj, int kind, leaf) except -1
     cdef bint are_leaves(self, Py_ssize_t start) except -1
@@ -59,7 +59,6 @@ cdef class _Walk:
 cdef list _every(Py_ssize_t step, Py_ssize_t start, list values)
 cdef tuple _layout_of(dict obj, list order, bint sorts)
 cdef _names_to_read(record, int kind, metadata)
-cdef bint _read_alike(obj, cls, int kind, names, Py_ssize_t arity, list children) except -1
 cdef bint _read(int kind, obj, names, list children) except -1
 @cython.locals(kind=int, subtrees=list, subtree=tuple, count=Py_ssize_t)
 @cython.locals(keys=list, blank=dict, items=dict, children=list)

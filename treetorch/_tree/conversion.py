@@ -1,16 +1,17 @@
 """What `to` and its like do to leaves, for the tree and the graph to share."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
+import torch
 from torch import Tensor
 
 from .hidden import Reach
 
 # The names and values of the attributes of a tensor that stays as it is. Empty if none does.
 Fitting = tuple[tuple[str, object], ...]
-# What becomes of a plain tensor, unless it is fitting.
-TensorRule = tuple[Callable[[Tensor], object], Fitting]
+# What becomes of a plain tensor, unless it is fitting, or has one of the dtypes that come last.
+TensorRule = tuple[Callable[[Tensor], object], Fitting, Collection[torch.dtype]]
 
 
 class Conversion(abc.ABC):
@@ -18,13 +19,14 @@ class Conversion(abc.ABC):
 
     copies = False  # an object before entering it, so that the input stays as it is
     reach: Reach | None = None  # most trees have no use for it
+    place: tuple[str, str] | None = None  # the `TracedPlace` of the leaf that is converted
 
     @abc.abstractmethod
     def convert(self, leaf: object) -> object: ...
 
     def rule(self) -> TensorRule:
         """`convert` for plain tensors, at its fastest."""
-        return self.convert, ()
+        return self.convert, (), ()
 
     def enters(self, leaf: object) -> bool:
         """Whether `leaf` is not converted itself, but has its attributes or entries converted."""

@@ -7,9 +7,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from .classes import ARRAY_TYPES
-from .paths import Path, parse_path
+from .paths import Path, parse_path, printable
+from .torch_private import constant_when_compiled, is_tracing_one_graph
 from .tracing import CAN_TRACE, refuse_tracing
 
 P = ParamSpec("P")
@@ -38,7 +40,7 @@ class TreeError(ValueError):
     __module__ = "treetorch"
 
     def __init__(self, message: str = "", path: Iterable[Hashable] = ()) -> None:
-        super().__init__(message)
+        self.args = (message,)  # dynamo cannot trace the constructor of `ValueError`
         self.path: tuple[Any, ...] = Path(path)
         # A DataLoader rebuilds a worker's error from the text of its traceback alone.
         if message.startswith("Caught ") and (found := _PATH_IN_TRACEBACK.findall(message)):
@@ -74,7 +76,7 @@ class BadArgument(Exception):  # noqa: N818
     """An error of that `kind` about an argument, which does not know its verb yet."""
 
     def __init__(self, kind: type[Exception], message: str) -> None:
-        super().__init__(message)
+        self.args = (message,)
         self.kind = kind
 
     def publish(self, verb: str) -> Exception:
@@ -93,9 +95,22 @@ def verb(function: Callable[P, R], name: str = "") -> Callable[P, R]:
         try:
             return function(*args, **kwargs)
         except (Fault, BadArgument) as fault:
+            if is_dynamo_compiling() and isinstance(fault, Fault):
+                _end_tracing(f"{name}: {fault.__str__()}", fault.path.__str__())
             raise fault.publish(name) from fault.__cause__
 
     return reporting
+
+
+class _TracingError(TreeError, AssertionError):
+    """Dynamo hides every error of traced code in one of its own, except an `AssertionError`."""
+
+
+@constant_when_compiled
+def _end_tracing(message: str, path: str) -> None:
+    """Without `fullgraph=True`, dynamo runs the call again in Python, which raises as usual."""
+    if is_tracing_one_graph():
+        raise _TracingError(message, parse_path(path))
 
 
 def unnamed(public: Callable[P, R]) -> Callable[P, R]:
@@ -157,8 +172,10 @@ def too_repetitive() -> Fault:
 
 def brief(value: object) -> str:
     """Name a value in a message."""
+    if isinstance(value, torch.Tensor) and value.is_nested and value.layout is torch.strided:
+        return "a strided nested tensor"  # it has no shape
     if isinstance(value, ARRAY_TYPES):
         return f"{type(value).__name__} of shape {tuple(value.shape)}"
     if value is None:
         return "None"
-    return f"{type(value).__name__} {reprlib.repr(value)}"
+    return f"{printable(type(value).__name__)} {printable(reprlib.repr(value))}"

@@ -9,13 +9,14 @@ from .classes import NumPyArray
 from .conversion import Conversion
 from .errors import ARRAY_ERRORS, MAX_DEPTH, Fault, located, too_deep
 from .metadata import Metadata
-from .nodes.base import CALL, RESHAPE, TREE, AnyNode, Flat
+from .nodes.base import CALL, RESHAPE, AnyNode, Flat
 from .nodes.fields import unshared
 from .objects import duplicate, entries_of, is_object_array, set_entries
-from .paths import Attr
+from .paths import Attr, Path
 from .registry import record_of
 from .search import Search
 from .tracing import Memo, identical
+from .value_checks import can_read_values, traced_place
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class Graph:
 
     def __init__(self, conversion: Conversion, *, in_place: bool) -> None:
         self._conversion = conversion
-        _, self._fitting = conversion.rule()
+        self._fitting = conversion.rule()[1]
         self._in_place = in_place
         self._holds_arrays = Search(record_of).finds
         self._forget()
@@ -92,6 +93,8 @@ class Graph:
 
     def _visit_leaf(self, leaf: object, place: _Place, depth: int) -> object:
         if not self._conversion.enters(leaf):
+            if not can_read_values():
+                self._conversion.place = traced_place("to", Path(_path_to(place)))
             try:
                 return self._conversion.convert(leaf)
             except ARRAY_ERRORS as error:
@@ -134,7 +137,7 @@ class Graph:
             if self._opened_within.get(obj, -1) == self._nested_objects:
                 raise too_deep()
             self._opened_within.put(obj, self._nested_objects)
-        children, old = node.flatten(obj, TREE, self._holds_arrays)
+        children, old = node.flatten_to_convert(obj, self._holds_arrays)
         writes = len(self._overwritten)
         values = self._visit_each(children, old.path_keys(len(children)), place, depth)
         metadata = self._visit_keys(old, place, depth)

@@ -1,5 +1,6 @@
 """Both directions between the registry and optree's namespace, which is the registry of record."""
 
+import contextlib
 import warnings
 from collections.abc import Callable
 
@@ -47,5 +48,7 @@ def mirror(node: AnyNode, holds_arrays: HoldsArrays) -> None:
 
 
 def remove(cls: type) -> None:
-    if entry_under((NAMESPACE, cls)) is not None:
+    """An interrupt may have left `cls` in just one of optree's two tables."""
+    with contextlib.suppress(KeyError, ValueError):
         optree.unregister_pytree_node(cls, namespace=NAMESPACE)
+    _NODETYPE_REGISTRY.pop((NAMESPACE, cls), None)

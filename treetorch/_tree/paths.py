@@ -16,14 +16,25 @@ class Path(tuple[Hashable, ...]):
     __slots__ = ()
 
     def __str__(self) -> str:
-        return "".join(f".{key}" if isinstance(key, Attr) else f"[{key!r}]" for key in self)
+        return "".join([spelt(key) for key in self])
 
     def dotted(self) -> str:
         return ".".join(map(str, self))
 
     def spellings(self) -> list[Hashable]:
         """The ways to name this path: its keys, as it prints, dotted, and a lone key by itself."""
+        if not self:  # the empty string names a key, and not the root
+            return [self]
         return [self, str(self), self.dotted(), *(self if len(self) == 1 else ())]
+
+
+def spelt(key: Hashable) -> str:
+    return f".{printable(key)}" if isinstance(key, Attr) else f"[{printable(repr(key))}]"
+
+
+def printable(text: str) -> str:
+    """Quoted, if it holds a line break or an escape that a terminal would act on."""
+    return text if text.isprintable() else repr(text)
 
 
 def parse_path(text: str) -> Path:

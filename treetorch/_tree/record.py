@@ -1,6 +1,10 @@
 """What is known of one class, as data."""
 
+from collections import UserString
+from collections.abc import Sequence
 from typing import Final, Literal
+
+import torch
 
 from . import inference
 from .attributes import Attributes
@@ -17,6 +21,8 @@ OPEN: Final = "open"
 
 # The classes of the standard library whose attributes are the user's own.
 _ATTRIBUTE_BAGS = (("argparse", "Namespace"), ("optparse", "Values"))
+# To Python these are sequences, but nobody means them as one entry a row.
+_SINGLE_VALUES = (str, bytes, bytearray, memoryview, UserString, torch.Size)
 
 
 class Record:
@@ -27,7 +33,7 @@ class Record:
 
     __slots__ = (
         *("attributes", "cls", "entries", "has_own_setattr", "is_declared"),
-        *("items", "kind", "node", "role", "usual"),
+        *("is_sequence", "items", "kind", "node", "role", "usual"),
     )
 
     def __init__(
@@ -41,6 +47,7 @@ class Record:
         self.usual = POSITIONAL if node is None else node.usual
         self.has_own_setattr = any("__setattr__" in vars(base) for base in cls.__mro__[:-1])
         self.role = _role(cls, node)
+        self.is_sequence = issubclass(cls, Sequence) and not issubclass(cls, _SINGLE_VALUES)
         self.attributes = Attributes(cls)
         self.items = inference.items_node(cls)
 

@@ -7,6 +7,8 @@ import os
 import sys
 import threading
 import types
+from collections.abc import Callable
+from typing import TypeVar
 
 from torch.compiler import is_dynamo_compiling
 
@@ -17,6 +19,8 @@ from .optree_bridge import NAMESPACE, entry_under
 from .record import Record
 from .search import Search
 from .torch_private import constant_when_compiled, pytree_node
+
+R = TypeVar("R")
 
 
 def _entries_for(cls: type) -> tuple[object, ...]:
@@ -31,6 +35,7 @@ BUILTIN_RECORDS = {
 
 _lock = threading.RLock()
 _records = dict(BUILTIN_RECORDS)
+_half_changed: set[type] = set()
 # Dynamo guards on the whole of a dict that it reads, but on single attributes of a module.
 _traced = types.ModuleType("treetorch_traced_records")
 
@@ -55,11 +60,13 @@ def is_node(value: object) -> bool:
 
 
 def set_node(node: AnyNode) -> None:
-    with _lock:
-        forget(node.cls)
+    def declare(cls: type) -> None:
+        _erase(cls)
         optree_bridge.mirror(node, _holds_arrays)
         torch_bridge.mirror(node, _holds_arrays)
-        _store(node.cls, node, is_declared=True)
+        _store(cls, node, is_declared=True)
+
+    _change(node.cls, declare)
 
 
 def set_leaf(cls: type) -> None:
@@ -70,9 +77,23 @@ def set_leaf(cls: type) -> None:
 
 def forget(cls: type) -> None:
     """Drop all that is known of `cls`, so that it is classified anew on next sight."""
+    _change(cls, _erase)
+
+
+def _change(cls: type, change: Callable[[type], R]) -> R:
+    """A change has steps in three libraries. If Ctrl-C ends it, the next one cleans up."""
     with _lock:
-        _drop(cls)
-        optree_bridge.remove(cls)
+        if cls in _half_changed:
+            _erase(cls)
+        _half_changed.add(cls)
+        result = change(cls)
+        _half_changed.discard(cls)
+        return result
+
+
+def _erase(cls: type) -> None:
+    _drop(cls)
+    optree_bridge.remove(cls)
 
 
 def _drop(cls: type) -> None:
@@ -97,22 +118,27 @@ def _store(cls: type, node: AnyNode | None, *, is_declared: bool) -> Record:
 
 def _classify(cls: type) -> Record:
     with _lock:
-        if cls in _records:
-            record = _records[cls]
-            if _is_current(record):
-                return record
-            _drop(cls)
-            if entry_under((NAMESPACE, cls)) is record.entries[0]:  # what was inferred is outdated
-                optree_bridge.remove(cls)
+        if cls in _half_changed:
+            forget(cls)
+        record = _records.get(cls)
+        if record is not None and _is_current(record):
+            return record
+        if record is not None:
+            was_inferred = entry_under((NAMESPACE, cls)) is record.entries[0]
+            (forget if was_inferred else _drop)(cls)
         entry = optree_bridge.custom_entry(cls)
-        if entry is not None:
-            mutable = inference.is_mutable(cls)
-            custom = CustomNode(cls, entry.flatten_func, entry.unflatten_func, mutable=mutable)
-            return _store(cls, custom, is_declared=entry.namespace == NAMESPACE)
-        node = inference.infer(cls)
-        if node is not None:
-            optree_bridge.mirror(node, _holds_arrays)
-        return _store(cls, node, is_declared=False)
+        if entry is None:
+            return _change(cls, _infer)
+        mutable = inference.is_mutable(cls)
+        custom = CustomNode(cls, entry.flatten_func, entry.unflatten_func, mutable=mutable)
+        return _store(cls, custom, is_declared=entry.namespace == NAMESPACE)
+
+
+def _infer(cls: type) -> Record:
+    node = inference.infer(cls)
+    if node is not None:
+        optree_bridge.mirror(node, _holds_arrays)
+    return _store(cls, node, is_declared=False)
 
 
 def _holds_arrays(value: object) -> bool:

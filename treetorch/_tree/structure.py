@@ -64,6 +64,15 @@ def keys_of(structure: Structure) -> Sequence[Hashable]:
     return () if structure is None else metadata_of(structure).path_keys(len(structure[3]))
 
 
+def path_along(structure: Structure, trail: Iterable[int]) -> Path:
+    """The path that takes the child of each of these numbers in turn."""
+    keys = []
+    for number in trail:
+        keys.append(keys_of(structure)[number])
+        structure = children_of(structure)[number]
+    return Path(keys)
+
+
 def subtrees(
     structure: Structure, path: tuple[Hashable, ...] = ()
 ) -> Iterator[tuple[Path, Structure]]:

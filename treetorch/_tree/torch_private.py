@@ -101,6 +101,54 @@ def constant_when_compiled(function: F) -> F:
     return function
 
 
+def all_true(flags: torch.Tensor) -> torch.Tensor:
+    """`flags.all()`, and under `vmap` over all its rows too, so that the answer can be read."""
+    return flags.all()._is_all_true() if type(flags) is torch.Tensor else flags.all()
+
+
+def assert_later(holds: torch.Tensor, message: str) -> None:
+    """An assertion that a graph keeps, and that does not wait for an accelerator."""
+    torch._assert_async(holds, message)
+
+
+def is_tracing_one_graph() -> bool:
+    """While dynamo traces, whether it does so with `fullgraph=True`."""
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return bool(InstructionTranslator.current_tx().one_graph)
+
+
+def attribute_as_given(obj: object, name: str, default: object) -> tuple[Any, tuple[str, ...]]:
+    """In traced code, an attribute that dynamo leaves out of its model of an input.
+
+    It is `default` if traced code made `obj`. Second come the names that traced code has set.
+    """
+    from torch._dynamo.comptime import comptime
+
+    value: object = default
+    written: tuple[str, ...] = ()
+    comptime(_read_from_input)
+    return value, written
+
+
+def _read_from_input(context: Any) -> None:
+    """Dynamo calls this with the frame above. It guards on the value, as on any that it reads."""
+    from torch._dynamo.source import AttrSource
+    from torch._dynamo.variables import VariableTracker
+
+    frame = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    owner, name = context.get_local("obj"), context.get_local("name").as_python_constant()
+    owner = owner._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
+    written = frame.output.side_effects.store_attr_mutations.get(owner, {})
+    frame.symbolic_locals["written"] = VariableTracker.build(frame, tuple(written))
+    if name in written:
+        frame.symbolic_locals["value"] = written[name]
+    elif owner.source is not None:
+        source = AttrSource(owner.source, name)
+        value = frame.output.resolve_source_value(source)
+        frame.symbolic_locals["value"] = VariableTracker.build(frame, value, source)
+
+
 def new_shared_storage(nbytes: int) -> torch.UntypedStorage:
     """Allocate shared memory. The public `share_memory_` would also copy into it."""
     storage: torch.UntypedStorage = torch.UntypedStorage._new_shared(nbytes)  # type: ignore[no-untyped-call]
@@ -142,8 +190,11 @@ def add_flatten_by_spec(cls: type, flatten: Callable[[Any, TreeSpec], list[objec
 def remove_pytree_node(cls: type) -> None:
     fx_pytree.SUPPORTED_NODES.pop(cls, None)
     fx_pytree.SUPPORTED_NODES_EXACT_MATCH.pop(cls, None)
-    del _pytree.SUPPORTED_NODES[cls]
-    name = _pytree.SUPPORTED_SERIALIZED_TYPES.pop(cls).serialized_type_name
+    serialized = _pytree.SUPPORTED_SERIALIZED_TYPES.pop(
+        cls, None
+    )  # an interrupt may have come first
+    name = None if serialized is None else serialized.serialized_type_name
     # A rerun notebook cell leaves the name with the newer class.
-    if _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name) is cls:
+    if name is not None and _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name) is cls:
         del _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name]
+    del _pytree.SUPPORTED_NODES[cls]  # last, since it is the sign that there is something to remove

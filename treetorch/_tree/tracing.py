@@ -1,17 +1,19 @@
 """The few things that dynamo cannot trace, each with what takes its place under `torch.compile`."""
 
-from collections import OrderedDict
+import operator
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .torch_private import constant_when_compiled
+from .torch_private import attribute_as_given, constant_when_compiled
 
 V = TypeVar("V")
 
 CAN_TRACE = torch.__version__ >= "2.13.0.dev0"
+_CAN_SET_ON_ORDERED_DICT = torch.__version__ < "2.14.0.dev0"
 
 
 def refuse_tracing() -> None:
@@ -83,6 +85,10 @@ def read_slot(obj: object, name: str) -> object:
     return getattr(obj, name) if is_dynamo_compiling() else object.__getattribute__(obj, name)
 
 
+def can_take_attributes(obj: object) -> bool:
+    return _CAN_SET_ON_ORDERED_DICT or type(obj) is not OrderedDict or not is_dynamo_compiling()
+
+
 def write_to_dict(obj: object, attributes: dict[str, object]) -> None:
     if not is_dynamo_compiling():
         dict.update(obj.__dict__, attributes)
@@ -93,5 +99,23 @@ def write_to_dict(obj: object, attributes: dict[str, object]) -> None:
 
 
 def read_dict(obj: object) -> dict[str, object]:
-    # Not every release of dynamo can read the attributes of an OrderedDict.
-    return {} if is_dynamo_compiling() and type(obj) is OrderedDict else obj.__dict__
+    # Not every release of dynamo can read the `__dict__` of an OrderedDict.
+    if not (is_dynamo_compiling() and type(obj) is OrderedDict):
+        return obj.__dict__
+    given, written = attribute_as_given(obj, "__dict__", {})
+    return {**given, **{name: getattr(obj, name) for name in written}}
+
+
+def is_own_dict(obj: object) -> bool:
+    """As the usual AttrDict is. Dynamo forgets that."""
+    found = attribute_as_given(obj, "__dict__", None)[0] if is_dynamo_compiling() else obj.__dict__
+    return found is obj
+
+
+def maxlen_of(queue: deque[object]) -> int | None:
+    """Dynamo takes it to be None in every input."""
+    if not is_dynamo_compiling():
+        return queue.maxlen
+    maxlen, _ = attribute_as_given(queue, "maxlen", queue.maxlen)
+    # Dynamo makes a symbol of a number that changes between calls, and `index` undoes that.
+    return None if maxlen is None else operator.index(maxlen)

@@ -3,7 +3,7 @@
 import pickle
 
 from .metadata import POSITIONAL, Metadata
-from .paths import Attr
+from .paths import Attr, printable
 from .registry import record_of
 from .structure import (
     Structure,
@@ -90,10 +90,10 @@ def _sketch(structure: Structure) -> str:
     parts = []
     for key, child in zip(keys_of(structure), children_of(structure), strict=True):
         if isinstance(key, Attr):
-            parts.append(f"{key}={_sketch(child)}")
+            parts.append(f"{printable(key)}={_sketch(child)}")
         elif metadata.keys is None:
             parts.append(_sketch(child))
         else:
             parts.append(f"{key!r}: {_sketch(child)}")
-    parts += [f"{name}={value!r}" for name, value in metadata.static.items()]
+    parts += [f"{printable(name)}={value!r}" for name, value in metadata.static.items()]
     return f"{cls.__name__}({', '.join(parts)})"

@@ -26,6 +26,7 @@ from .errors import (
 from .nodes.base import (
     CALL,
     DICT,
+    FIELDS,
     LEAF,
     LIST,
     NONE,
@@ -132,13 +133,14 @@ def spread_prefix(prefix: object, structure: Structure, is_leaf: IsLeaf = None, 
 
 def convert_distinct(
     structure: Structure,
-    leaves: list[object],
+    leaves: list[Any],
     convert: Callable[[object], object],
     rule: TensorRule,
     /,
 ) -> None:
     """Replace each distinct leaf but the scalars: a plain tensor by `rule`, others by `convert`."""
-    change, fitting = rule
+    change, fitting, doubtful = rule
+    has_doubts = len(doubtful) > 0
     results: dict[int, object] = {}
     position = 0
     try:
@@ -149,7 +151,8 @@ def convert_distinct(
             address = id(leaf)
             result = results.get(address)
             if result is None:
-                result = results[address] = change(leaf) if type(leaf) is Tensor else convert(leaf)
+                is_plain = type(leaf) is Tensor and not (has_doubts and leaf.dtype in doubtful)
+                result = results[address] = change(leaf) if is_plain else convert(leaf)
             leaves[position] = result
     except ARRAY_ERRORS as error:
         raise located(error, leaf_paths(structure)[position])  # noqa: B904 (it sets the cause)
@@ -263,17 +266,22 @@ class _Walk:
         kind, metadata, arity = self.kind, self.metadata, len(children)
         self.size += arity * len(objs)
         names = _names_to_read(record, kind, metadata)
+        usual = None if names is None else type(first)
+        end = arity
         for position in range(1, len(objs)):
-            if not _read_alike(objs[position], type(first), read_as, names, arity, children):
-                if self.stand_in is not None:
-                    given = self.stand_in(first, as_metadata(kind, metadata), arity, objs[position])
-                    if given is not None:
-                        children += given
-                        continue
-                if not record.accepts(self.record(type(objs[position])), self.view):
-                    raise kind_differs(position, objs[position], first)
-                model = children[:arity]
-                children += self.align(objs[position], record, kind, metadata, model, position)
+            obj = objs[position]
+            end += arity
+            if type(obj) is usual and _read(read_as, obj, names, children) and len(children) == end:
+                continue
+            del children[end - arity :]
+            if self.stand_in is not None:
+                given = self.stand_in(first, as_metadata(kind, metadata), arity, obj)
+                if given is not None:
+                    children += given
+                    continue
+            if not record.accepts(self.record(type(obj)), self.view):
+                raise kind_differs(position, obj, first)
+            children += self.align(obj, record, kind, metadata, children[:arity], position)
         groups: list[Any] = [_every(arity, place, children) for place in range(arity)]
         self.descend(groups, True, kind, metadata, depth)
         self.note_size(first, size_before)
@@ -343,10 +351,12 @@ class _Walk:
         kind, record, metadata, subtrees, _ = structure
         children: list[object] = []
         names = _names_to_read(record, kind, metadata)
-        if not _read_alike(obj, record.cls, record.kind, names, len(subtrees), children):
+        is_usual = names is not None and type(obj) is record.cls
+        is_read = is_usual and _read(record.kind, obj, names, children)
+        if not is_read or len(children) != len(subtrees):
             if not record.accepts(self.record(type(obj)), self.view):
                 raise structure_differs(obj, record.cls)
-            children += self.align(obj, record, kind, metadata, [None] * len(subtrees), 1)
+            children[:] = self.align(obj, record, kind, metadata, [None] * len(subtrees), 1)
         place = 0
         try:
             for place in range(len(subtrees)):
@@ -404,7 +414,11 @@ class _Walk:
     def ask_node(self, obj: object, record: Any) -> Flat[object]:
         if self.search is None:
             self.search = Search(record_of)
-        flat: Flat[object] = record.node.flatten(obj, self.view, self.search.finds)
+        flat: Flat[object] = (
+            record.node.flatten(obj, self.view, self.search.finds)
+            if self.seen is None
+            else record.node.flatten_to_convert(obj, self.search.finds)
+        )
         return flat
 
     def align(
@@ -486,38 +500,29 @@ def _names_to_read(record: Record, kind: int, metadata: Any) -> Sequence[Hashabl
     return names
 
 
-def _read_alike(
-    obj: object, cls: type, kind: int, names: object, arity: int, children: list[object]
-) -> bool:
-    """Append the children of `obj`, if it is a `cls` with exactly these `names` and as many."""
-    start = len(children)
-    if names is None or type(obj) is not cls:
-        return False
-    if _read(kind, obj, names, children) and len(children) == start + arity:
-        return True
-    del children[start:]
-    return False
-
-
 def _read(kind: int, obj: Any, names: Any, children: list[object]) -> bool:
     """Append the children of `obj`. If they have names, say whether it has these and no others."""
-    if kind in (LIST, TUPLE):
-        children.extend(obj)
+    if kind == DICT:  # the commonest kind comes first
+        store = obj
+    elif kind == FIELDS:
+        store = obj.__dict__
     elif kind == SLOTS:
         try:
             for name in names:
                 children.append(getattr(obj, name))
         except AttributeError:
             return False
-    elif kind != NONE:
-        store = obj if kind == DICT else obj.__dict__
-        if len(store) != len(names):
-            return False
-        try:
-            for name in names:
-                children.append(store[name])
-        except KeyError:
-            return False
+        return True
+    else:
+        children.extend(() if kind == NONE else obj)
+        return True
+    if len(store) != len(names):
+        return False
+    try:
+        for name in names:
+            children.append(store[name])
+    except KeyError:
+        return False
     return True
 
 

@@ -40,7 +40,7 @@ class TreeDataset(Dataset[T]):
 
     @verb
     def __getitem__(self, idx: object) -> T:
-        selection = Selection(idx)
+        selection = Selection(idx, self._rows.count)
         if selection.view != ROWS and Sharded not in map(type, self._rows.leaves):
             return _index(self._rows.build(self._rows.leaves), idx)  # type: ignore[no-any-return]
         return self._rows.build(selection.apply(self._rows))  # type: ignore[no-any-return]
@@ -48,9 +48,12 @@ class TreeDataset(Dataset[T]):
     @verb
     def __getitems__(self, indices: Sequence[int]) -> Sequence[T]:
         # A subclass that transforms its samples must not be bypassed.
-        if type(self).__getitem__ is not TreeDataset.__getitem__ or not len(indices):
+        if type(self).__getitem__ is not TreeDataset.__getitem__:
             return [self[position] for position in indices]
-        selection = Selection(indices if isinstance(indices, ARRAY_TYPES) else list(indices))
+        is_ready = isinstance(indices, (*ARRAY_TYPES, range))
+        selection = Selection(indices if is_ready else list(indices), self._rows.count)
+        if not len(indices):
+            return []
         samples = LazySamples(self._rows.with_leaves(selection.apply(self._rows), len(indices)))
         # Bare arrays go to functions such as `torch.stack`, which take only a real list.
         is_bare = self._rows.structure is None and self._rows.kinds != [RAGGED]

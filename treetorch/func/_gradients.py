@@ -40,7 +40,7 @@ def value_and_grad(
     """A function that returns `(value, gradient)`, or `((value, aux), gradient)`.
 
     The gradient has the structure of its argument, with None for each leaf that is not a
-    floating or complex tensor.
+    floating or complex tensor. A module with parameters or a NumPy array of floats is an error.
 
     Args:
         func: Returns a scalar tensor, or with `has_aux` a pair of that and any tree.

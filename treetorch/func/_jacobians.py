@@ -7,8 +7,19 @@ from typing import Any, ParamSpec
 import torch
 
 from .._arguments import integer
-from .._tree.errors import verb
-from ._tensors import Argnums, Call, Chosen, Function, bundle, floating_outputs, like
+from .._tree.errors import Fault, verb
+from .._tree.structure import Structure, leaf_paths
+from ._tensors import (
+    Argnums,
+    Call,
+    Chosen,
+    Function,
+    Pick,
+    bundle,
+    floating_inputs,
+    floating_outputs,
+    like,
+)
 
 P = ParamSpec("P")
 
@@ -75,7 +86,8 @@ def _jacobian(
     transform: Callable[..., Any], func: Function, chosen: Chosen, has_aux: bool
 ) -> Function:
     def jacobian(*args: object, **kwargs: object) -> object:
-        call = Call(*chosen.bind(func, args, kwargs), floating_outputs, has_aux)
+        bound, inputs = chosen.bind(func, args, kwargs, _real(floating_inputs, "argument"))
+        call = Call(bound, inputs, _real(floating_outputs, "result"), has_aux)
         results = transform(call.on_tensors_with_aux, has_aux=has_aux)(
             bundle(call.inputs.tensors())
         )
@@ -85,3 +97,18 @@ def _jacobian(
         return (tree, call.auxiliary(others)) if has_aux else tree
 
     return jacobian
+
+
+def _real(pick: Pick, holder: str) -> Pick:
+    def pick_real(leaves: list[Any], structure: Structure) -> list[int]:
+        places = pick(leaves, structure)
+        for place in places:
+            if leaves[place].is_complex():
+                raise Fault(
+                    f"a complex tensor in the {holder}",
+                    "torch computes real Jacobians only. Use torch.view_as_real, or jvp and vjp.",
+                    leaf_paths(structure)[place],
+                )
+        return places
+
+    return pick_real

@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._arguments import integer
 from .._arrays.copying import own_entries
+from .._arrays.dtypes import fits
+from .._arrays.memory import check_size
 from .._arrays.numbers import is_number_type, numbers_to_tensor
 from .._arrays.segments import is_jagged
 from .._collate.samples import unbind_rows
@@ -28,7 +31,11 @@ C = TypeVar("C")
 
 @verb
 def scan(
-    f: Callable[[C, Any], tuple[C, object]], init: C, xs: object, *, reverse: bool = False
+    f: Callable[[C, Any], tuple[C, object]],
+    init: C,
+    xs: object = None,
+    length: int | None = None,
+    reverse: bool = False,
 ) -> tuple[C, Any]:
     """Loop over the rows of `xs` with a carry, as `jax.lax.scan` does. Returns `(carry, ys)`.
 
@@ -39,7 +46,8 @@ def scan(
             its other leaves must stay equal. Without rows, `f` is called once, on zeros, to learn
             their shapes.
         init: The first carry. Its structure must stay, as must the shape and dtype of each tensor.
-        xs: A tree with rows. For a number of steps, pass `torch.arange(steps)`.
+        xs: A tree with rows, or None.
+        length: The number of steps. It is needed only where `xs` has no leaves to tell it.
         reverse: Go from the last row to the first. `ys` is still in the order of `xs`.
 
     Examples:
@@ -47,8 +55,7 @@ def scan(
         >>> tt.func.scan(discount, 0.0, torch.tensor([0.0, 0.0, 4.0]), reverse=True)
         (tensor(1.), tensor([1., 2., 4.]))
     """
-    rows = as_rows(xs)
-    steps = unbind_rows(rows) if rows.count else [rows.build(rows.map(_blank_row, _no_entry))]
+    steps, count = _steps(xs, None if length is None else integer("length", length, 0))
     # `f` may write to its carry, as `carry += x` does. That must not reach `init` or an earlier y.
     leaves, structure = flatten(_copied(init))
     ys = []
@@ -58,8 +65,23 @@ def scan(
             raise BadArgument(TypeError, f"f must return a pair (carry, y), got {brief(result)}.")
         leaves = _next_carry(structure, leaves, result[0])
         ys.append(_copied(result[1]))
-    stacked = _Outputs(0).of(ys[::-1] if reverse else ys, rows.count)
-    return unflatten(structure, leaves) if rows.count else init, stacked
+    stacked = _Outputs(0).of(ys[::-1] if reverse else ys, count)
+    return unflatten(structure, leaves) if count else init, stacked
+
+
+def _steps(xs: object, length: int | None) -> tuple[list[object], int]:
+    """What `f` gets at each step, and their number. Without steps, it gets one blank row."""
+    if length is not None and not flatten(xs)[0]:
+        check_size(8 * length, f"the outputs of {length:,} steps", "Take fewer.")
+        return [xs] * max(length, 1), length
+    if xs is None:
+        raise BadArgument(TypeError, "pass xs, or length for a number of steps.")
+    rows = as_rows(xs)
+    if length not in (None, rows.count):
+        raise BadArgument(ValueError, f"length is {length}, but xs has {rows.count} rows.")
+    if not rows.count:
+        return [rows.build(rows.map(_blank_row, _no_entry))], 0
+    return unbind_rows(rows), rows.count
 
 
 def _blank_row(array: Any) -> object:
@@ -102,6 +124,7 @@ def _check_leaf(before: object, after: object) -> None:
 
 
 class _Outputs(Stacker):
+    verb = "scan"
     advice_on_shapes = "Return the same shape at each step, or wrap it in tt.Column([...])."
     advice_on_constants = "To gather what varies, wrap it in tt.Column([...])."
     needs_rows = False
@@ -121,9 +144,19 @@ def _numbers_as_tensors(values: Group) -> Group:
     if model is None or not any(are_numbers):
         return values
     return [
-        torch.full_like(model, value, dtype=torch.result_type(model, value)) if is_number else value
+        _filled_like(model, value) if is_number else value
         for value, is_number in zip(values, are_numbers, strict=True)
     ]
+
+
+def _filled_like(model: Tensor, number: Any) -> Tensor:
+    dtype = torch.result_type(model, number)
+    if isinstance(number, (int, np.integer)) and not fits(int(number), dtype):
+        raise Fault(
+            "a value does not fit",
+            f"{dtype} cannot hold {number}. Return the same dtype at each step.",
+        )
+    return torch.full_like(model, number, dtype=dtype)
 
 
 def _without_rows(leaf: Any) -> object:

@@ -4,11 +4,15 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from torch import Tensor
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, Fault, brief, verb
 from .._tree.hidden import HiddenArrays
+from .._tree.registry import record_of
 from .._tree.structure import Structure, each_leaf
 
 Function = Callable[..., object]
@@ -78,8 +82,36 @@ def differentiable(leaves: list[Any], structure: Structure, holder: str) -> list
     return places
 
 
-floating_inputs = functools.partial(differentiable, holder="argument")
+def floating_inputs(leaves: list[Any], structure: Structure) -> list[int]:
+    if not all(isinstance(leaf, Tensor) for leaf in leaves):
+        each_leaf(structure, _refuse_passed_over, leaves)
+    return differentiable(leaves, structure, "argument")
+
+
 floating_outputs = functools.partial(differentiable, holder="result")
+
+
+def _refuse_passed_over(leaf: object) -> None:
+    """Its derivative would be None, and it would never be trained."""
+    if isinstance(leaf, nn.Module):
+        problem = "a module with parameters"
+        way_in = "Pass dict(module.named_parameters()), and use torch.func.functional_call"
+        is_lost = len(list(leaf.parameters())) > 0 and not record_of(type(leaf)).is_declared_leaf
+    elif isinstance(leaf, np.ndarray):
+        problem, way_in = "a NumPy array of floats", "Call tt.from_numpy"
+        is_lost = (
+            is_floating_tensor(torch.as_tensor(leaf))
+            if is_dynamo_compiling()
+            else leaf.dtype.kind in "fc"
+        )
+    else:
+        return
+    if is_lost:
+        raise Fault(
+            problem,
+            f"it would not be differentiated. {way_in}. To hold it fixed, move it to another "
+            "argument, as with tt.tree.partition, or make it a tt.static field.",
+        )
 
 
 def is_floating_tensor(value: object) -> bool:
@@ -145,7 +177,11 @@ class Chosen:
             raise BadArgument(TypeError, f"argnums must be an integer or several, got {argnums!r}.")
 
     def bind(
-        self, func: Function, args: tuple[object, ...], kwargs: dict[str, object]
+        self,
+        func: Function,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        pick: Pick = floating_inputs,
     ) -> tuple[Function, Picked]:
         """The others are not taken apart: the function closes over them, and gets None for each."""
         count = len(args)
@@ -159,7 +195,7 @@ class Chosen:
             return func(*[chosen[i] if i in places else x for i, x in enumerate(args)], **kwargs)
 
         chosen = tuple([x if i in places else None for i, x in enumerate(args)])
-        return bound, Picked(chosen, floating_inputs)
+        return bound, Picked(chosen, pick)
 
     def derivative(self, inputs: Picked, parts: Bundle) -> object:
         trees = inputs.derivative(unbundle(parts))

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._rows.guesses import listings, sequences_as_long_as
 from .._tree.builds import spread_prefix
+from .._tree.column import Column
 from .._tree.errors import Fault, brief, verb
 from .._tree.hidden import HiddenArrays
 from .._tree.structure import Structure, each_leaf
@@ -31,7 +33,8 @@ def vmap(
 
     Args:
         func: Takes and returns any trees. Keyword arguments reach it unmapped, as in torch.
-        in_dims: An integer, None, or a prefix of the tuple of arguments with those as leaves.
+        in_dims: An integer, None, or a prefix of the tuple of arguments with those as leaves. A
+            column cannot be mapped, and needs None.
         out_dims: The same for the result.
         randomness: As in `torch.func.vmap`.
         chunk_size: As in `torch.func.vmap`.
@@ -78,7 +81,22 @@ class _Dims:
         places = self._pick(leaves, structure, self._is_mapped_argument)
         if not places:
             raise Fault("nothing to map over", "in_dims selects no tensor of the arguments.")
+        self._refuse_columns(leaves, structure)
         return places
+
+    def _refuse_columns(self, leaves: list[Any], structure: Structure) -> None:
+        """Torch maps only tensors, so each row would get all the entries of a column."""
+        found = listings(structure, lambda cls, _: issubclass(cls, Column))
+        if len(self.dims) < len(leaves):
+            found += sequences_as_long_as(self.size, structure, leaves)
+        for listing in found:
+            if any(self.asked[place] is not None for place in listing.places()):
+                raise listing.refused(
+                    structure,
+                    f"a {listing.cls.__name__} that could hold one entry a row",
+                    "each row would get all of it. Make it a tensor to map it. If it is a "
+                    "constant, give it None in in_dims, or make it a tt.static field.",
+                )
 
     def _pick(
         self, leaves: list[Any], structure: Structure, is_mapped: Callable[[Any, Any], bool]
@@ -90,6 +108,7 @@ class _Dims:
             asked: list[Any] = [self.prefix] * len(leaves)
         else:
             asked = spread_prefix(self.prefix, structure, _is_none)
+        self.asked = asked
         flags = each_leaf(structure, is_mapped, leaves, asked)
         return [place for place, flag in enumerate(flags) if flag]
 

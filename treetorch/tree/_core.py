@@ -3,28 +3,26 @@
 import builtins
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from types import UnionType
-from typing import Any, get_origin
+from typing import Any
 
 from .._tree import builds as walk
 from .._tree.errors import BadArgument, Fault, brief, verb
 from .._tree.structure import IsLeaf, Structure, count_leaves, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef, structure_in
-
-Only = type | UnionType | tuple[type, ...] | Callable[[Any], object] | None
+from ._predicates import Test, choice, leaf_test
 
 _MISSING = object()
 
 
 @verb
-def flatten(tree: object, is_leaf: IsLeaf = None) -> tuple[list[Any], TreeDef]:
+def flatten(tree: object, is_leaf: Test = None) -> tuple[list[Any], TreeDef]:
     """The leaves of `tree` and its structure. Dict entries come sorted by key.
 
     Examples:
         >>> tt.tree.flatten({"b": (1, None), "a": 2})
         ([2, 1], TreeDef(dict('a': *, 'b': tuple(*, None))))
     """
-    values, skeleton = walk.flatten(tree, is_leaf)
+    values, skeleton = walk.flatten(tree, leaf_test(is_leaf))
     return values, TreeDef(skeleton)
 
 
@@ -40,20 +38,20 @@ def unflatten(treedef: TreeDef, leaves: Iterable[object]) -> Any:
 
 
 @verb
-def leaves(tree: object, is_leaf: IsLeaf = None) -> list[Any]:
+def leaves(tree: object, is_leaf: Test = None) -> list[Any]:
     """The leaves of `tree`, in the order of `flatten`."""
-    return walk.flatten(tree, is_leaf)[0]
+    return walk.flatten(tree, leaf_test(is_leaf))[0]
 
 
 @verb
-def structure(tree: object, is_leaf: IsLeaf = None) -> TreeDef:
+def structure(tree: object, is_leaf: Test = None) -> TreeDef:
     """The structure of `tree`."""
-    return TreeDef(walk.flatten(tree, is_leaf)[1])
+    return TreeDef(walk.flatten(tree, leaf_test(is_leaf))[1])
 
 
 @verb
 def map(
-    f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None, only: Only = None
+    f: Callable[..., object], tree: object, *rest: object, is_leaf: Test = None, only: Test = None
 ) -> Any:
     """A tree like `tree` with `f(leaf, *others)` for each leaf. Mapping entries match by key.
 
@@ -61,7 +59,7 @@ def map(
         f: Gets a leaf of `tree`, and what each of the `rest` has there.
         tree: Any tree.
         *rest: Trees like `tree`. Where it has a leaf, they may have a subtree or None.
-        is_leaf: Says which nodes to take as leaves.
+        is_leaf: A class, several, or a predicate, for the nodes to take as leaves.
         only: A class, several, or a predicate. The other leaves of `tree` pass unchanged. An
             instance of such a class goes to `f` whole, even if it is a node.
 
@@ -71,20 +69,21 @@ def map(
         >>> tt.tree.map(lambda x: x / 2, {"w": torch.ones(1), "heads": 8}, only=torch.Tensor)
         {'w': tensor([0.5000]), 'heads': 8}
     """
+    ends = None if is_leaf is None else leaf_test(is_leaf)
     if only is not None:
-        is_chosen, is_leaf = _choice(only, is_leaf)
-        groups, skeleton = _side_by_side(tree, rest, is_leaf)
+        is_chosen, ends = choice("only", only, ends)
+        groups, skeleton = _side_by_side(tree, rest, ends)
         return walk.unflatten(skeleton, [f(*g) if is_chosen(g[0]) else g[0] for g in groups])
     if rest:
-        groups, skeleton = _side_by_side(tree, rest, is_leaf)
+        groups, skeleton = _side_by_side(tree, rest, ends)
         return walk.unflatten(skeleton, [f(*group) for group in groups])
-    values, skeleton = walk.flatten(tree, is_leaf)
+    values, skeleton = walk.flatten(tree, ends)
     return walk.unflatten(skeleton, [f(value) for value in values])
 
 
 @verb
 def flatten_with_path(
-    tree: object, is_leaf: IsLeaf = None
+    tree: object, is_leaf: Test = None
 ) -> tuple[list[tuple[tuple[Any, ...], Any]], TreeDef]:
     """`flatten`, with `(path, leaf)` pairs. A path is a tuple of keys that prints as it is typed.
 
@@ -93,17 +92,17 @@ def flatten_with_path(
         >>> path, str(path)
         (('layers', 0), "['layers'][0]")
     """
-    values, skeleton = walk.flatten(tree, is_leaf)
+    values, skeleton = walk.flatten(tree, leaf_test(is_leaf))
     return list(zip(leaf_paths(skeleton), values, strict=True)), TreeDef(skeleton)
 
 
 @verb
 def map_with_path(
-    f: Callable[..., object], tree: object, *rest: object, is_leaf: IsLeaf = None, only: Only = None
+    f: Callable[..., object], tree: object, *rest: object, is_leaf: Test = None, only: Test = None
 ) -> Any:
     """`map`, with `f(path, leaf, *others)`."""
-    is_chosen, is_leaf = (lambda _: True, is_leaf) if only is None else _choice(only, is_leaf)
-    groups, skeleton = _side_by_side(tree, rest, is_leaf)
+    is_chosen, ends = choice("only", (lambda _: True) if only is None else only, leaf_test(is_leaf))
+    groups, skeleton = _side_by_side(tree, rest, ends)
     pairs = zip(leaf_paths(skeleton), groups, strict=True)
     return walk.unflatten(skeleton, [f(path, *g) if is_chosen(g[0]) else g[0] for path, g in pairs])
 
@@ -113,19 +112,19 @@ def reduce(
     function: Callable[[Any, Any], object],
     tree: object,
     initializer: object = _MISSING,
-    is_leaf: IsLeaf = None,
+    is_leaf: Test = None,
 ) -> Any:
     """`functools.reduce` over the leaves."""
-    values, _ = walk.flatten(tree, is_leaf)
+    values, _ = walk.flatten(tree, leaf_test(is_leaf))
     if initializer is _MISSING:
         return functools.reduce(function, values)
     return functools.reduce(function, values, initializer)
 
 
 @verb
-def all(tree: object, *, is_leaf: IsLeaf = None) -> bool:
+def all(tree: object, *, is_leaf: Test = None) -> bool:
     """Whether every leaf is true."""
-    return builtins.all(walk.flatten(tree, is_leaf)[0])
+    return builtins.all(walk.flatten(tree, leaf_test(is_leaf))[0])
 
 
 @verb
@@ -139,7 +138,13 @@ def transpose(
         {'a': [1, 2]}
     """
     outer = structure_in(outer_treedef)
-    subtrees = walk.flatten_up_to(outer, pytree_to_transpose)
+    try:
+        subtrees = walk.flatten_up_to(outer, pytree_to_transpose)
+    except Fault:
+        regrouped = inner_treedef and _regrouped(outer_treedef, inner_treedef, pytree_to_transpose)
+        if not regrouped:
+            raise
+        subtrees = regrouped
     if inner_treedef is None and not subtrees:
         raise BadArgument(ValueError, "an outer tree without leaves needs an inner_treedef.")
     inner = walk.flatten(subtrees[0])[1] if inner_treedef is None else structure_in(inner_treedef)
@@ -147,35 +152,32 @@ def transpose(
     return walk.unflatten(inner, walk.unflatten_many(outer, rows, count_leaves(inner)))
 
 
+def _regrouped(outer: TreeDef, inner: TreeDef, tree: object) -> list[object] | None:
+    """The inner trees, made anew from the leaves, if putting them together gives `tree` again.
+
+    A custom node may flatten all that it holds. It then has no children that are the inner trees.
+    """
+    values, whole = walk.flatten(tree)
+    size = inner.num_leaves
+    if len(values) != outer.num_leaves * size:
+        return None
+    parts = [values[n * size : (n + 1) * size] for n in range(outer.num_leaves)]
+    subtrees = [walk.unflatten(structure_in(inner), part) for part in parts]
+    _, rebuilt = walk.flatten(walk.unflatten(structure_in(outer), subtrees))
+    return subtrees if TreeDef(rebuilt) == TreeDef(whole) else None
+
+
 @verb
-def broadcast(prefix_tree: object, full_tree: object, is_leaf: IsLeaf = None) -> Any:
+def broadcast(prefix_tree: object, full_tree: object, is_leaf: Test = None) -> Any:
     """A tree like `full_tree`, with each leaf of `prefix_tree` spread over the subtree below it.
 
     Examples:
         >>> tt.tree.broadcast((1, 2), ({"a": 0, "b": 0}, 0))
         ({'a': 1, 'b': 1}, 2)
     """
-    _, skeleton = walk.flatten(full_tree, is_leaf)
-    return walk.unflatten(skeleton, walk.spread_prefix(prefix_tree, skeleton, is_leaf))
-
-
-def _choice(only: Any, is_leaf: IsLeaf) -> tuple[Callable[[Any], object], IsLeaf]:
-    """The test of a leaf that `only` stands for, and the `is_leaf` that goes with it."""
-    # `NDArray` and `list[int]` can be called too, but are no predicates.
-    is_class = isinstance(only, (type, tuple, UnionType)) or get_origin(only) is not None
-    if callable(only) and not is_class:
-        return only, is_leaf
-    try:
-        isinstance(_MISSING, only)
-    except TypeError:
-        raise BadArgument(
-            TypeError, f"only must be a plain class, several, or a predicate, got {only!r}."
-        ) from None
-
-    def is_instance(value: object) -> bool:
-        return isinstance(value, only)
-
-    return is_instance, is_instance if is_leaf is None else lambda x: is_instance(x) or is_leaf(x)
+    ends = leaf_test(is_leaf)
+    _, skeleton = walk.flatten(full_tree, ends)
+    return walk.unflatten(skeleton, walk.spread_prefix(prefix_tree, skeleton, ends))
 
 
 def _side_by_side(

@@ -1,5 +1,6 @@
 """Making and comparing single tensors."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -7,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, fits, is_numeric, torch_dtype
+from .._arrays.basics import as_tensor, is_numeric, torch_dtype
+from .._arrays.dtypes import fits
+from .._arrays.memory import check_size
 from .._arrays.numbers import check_nesting
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import BadArgument, brief, verb
@@ -34,9 +37,12 @@ def lengths_to_mask(*lengths: object, **kwargs: Any) -> Tensor:
     counts = {x.numel() for x in sizes if x.ndim} or {1}
     if len(counts) > 1:
         raise BadArgument(ValueError, f"the sets of lengths differ in size: {sorted(counts)}.")
-    mask = torch.ones(counts.pop(), dtype=torch.bool, device=device)
-    for size in sizes:
-        positions = torch.arange(int(size.max()) if size.numel() else 0, device=device)
+    rows, widths = counts.pop(), [int(size.max()) if size.numel() else 0 for size in sizes]
+    mask = torch.ones(rows, dtype=torch.bool, device=device)
+    if mask.is_cpu:
+        check_size(max(rows * math.prod(widths), 8 * max(widths)), "the mask", "Check the lengths.")
+    for size, width in zip(sizes, widths, strict=True):
+        positions = torch.arange(width, device=device)
         mask = mask[..., None] & (positions < size.to(positions.device).view(-1, *[1] * mask.ndim))
     return mask
 
@@ -74,7 +80,7 @@ def torch_equals_ignore_index(
 
 @verb
 def to_tensor(v: object, dtype: torch.dtype, device: torch.device | str | None = None) -> Tensor:
-    """`v` as a tensor of `dtype`, with no value truncated or wrapped.
+    """`v` as a tensor of `dtype`, with no integer rounded, and no value truncated or wrapped.
 
     A tensor or NumPy array must have `dtype` already, and is not copied needlessly. Python numbers
     and iterables are converted.
@@ -102,4 +108,7 @@ def _checked_numbers(value: object, dtype: torch.dtype) -> object:
         return value if dtype.is_floating_point or dtype.is_complex else int(value.real)
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise BadArgument(TypeError, f"expected numbers, got {brief(value)}.")
+    if isinstance(value, range) and value:
+        count = (value[-1] - value[0]) // value.step + 1
+        check_size(count * dtype.itemsize, f"the numbers of {value}", "Convert fewer.")
     return [_checked_numbers(item, dtype) for item in value]

@@ -51,9 +51,13 @@ cdef bint cast(char* target, int wanted, const void* source, int dtype) noexcept
         return False
     if wanted == FLOAT64:
         result.real = real if is_real else <double>whole
+        if not (is_real or is_exact(result.real, whole)):
+            return False
     elif wanted == FLOAT32:
         result.single = <float>real if is_real else <float>whole
         if isinf(result.single) and not isinf(real):
+            return False
+        if not (is_real or is_exact(result.single, whole)):
             return False
     elif is_real or wanted >> 8 not in (dlpack.INT, dlpack.UINT) or not PY_LITTLE_ENDIAN:
         return False
@@ -66,6 +70,11 @@ cdef bint cast(char* target, int wanted, const void* source, int dtype) noexcept
             return False
     copy_row(target, <const char*>&result, bits >> 3)
     return True
+
+
+cdef inline bint is_exact(double real, int64_t whole) noexcept:
+    # The largest integers round up to 2**63, which cannot be cast back.
+    return real < <double>INT64_MAX and <int64_t>real == whole
 
 
 cdef inline int wider(int one, int other) noexcept:

@@ -44,6 +44,10 @@ class Node(abc.ABC, Generic[T, E]):
     @abc.abstractmethod
     def unflatten(self, metadata: Metadata[E], children: Children) -> T: ...
 
+    def flatten_to_convert(self, obj: T, holds_arrays: HoldsArrays) -> Flat[E]:
+        """For `to` and its like, which keep each value at its place in its tensor."""
+        return self.flatten(obj, TREE, holds_arrays)
+
     def accepts(self, other: type, view: View) -> bool:
         """Whether a node of the class `other` may stand opposite one of this."""
         return other is self.cls

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ..classes import SCALAR_TYPES
 from ..errors import differs
 from ..metadata import POSITIONAL, Metadata
-from ..tracing import inherited
+from ..tracing import inherited, maxlen_of
 from .base import DICT, LIST, NONE, TREE, TUPLE, Children, Flat, HoldsArrays, Node, View
 from .key_order import sorted_keys
 
@@ -108,7 +108,8 @@ class DequeNode(ItemsNode[deque[object], int | None]):
     def flatten(
         self, obj: deque[object], view: View, holds_arrays: HoldsArrays
     ) -> Flat[int | None]:
-        return list(obj if self.cls is deque else deque.__iter__(obj)), Metadata(extra=obj.maxlen)
+        items = list(obj if self.cls is deque else deque.__iter__(obj))
+        return items, Metadata(extra=maxlen_of(obj))
 
     def unflatten(self, metadata: Metadata[int | None], children: Children) -> deque[object]:
         if self.cls is deque:

@@ -14,8 +14,9 @@ from typing import TypeVar
 
 from ..attributes import Attributes
 from ..equality import same
+from ..errors import Fault
 from ..metadata import Metadata
-from ..tracing import identical, one_of, read_dict
+from ..tracing import can_take_attributes, identical, is_own_dict, one_of
 from .base import TREE, AnyNode, Children, Flat, HoldsArrays, Node, View, cannot_rebuild
 from .builtin import DequeNode, DictNode, ListNode, SetNode, TupleNode
 from .fields import cache_names, is_child, unshared
@@ -105,16 +106,22 @@ class SubclassNode(_ContainerNode[object, bool]):
     def flatten(
         self, obj: object, view: View, holds_arrays: HoldsArrays
     ) -> Flat[ContainerExtra[bool]]:
-        is_own_dict = self.may_be_own_dict and read_dict(obj) is obj  # the usual AttrDict
-        attributes = {} if is_own_dict else self.attributes.read(obj)
+        is_linked = self.may_be_own_dict and is_own_dict(obj)
+        attributes = {} if is_linked else self.attributes.read(obj)
         items = self.items.flatten(obj, view, holds_arrays)
         for name in items[1].attrs:
             attributes.pop(name, None)
-        return self.add_attributes(items, attributes, is_own_dict, view, holds_arrays)
+        return self.add_attributes(items, attributes, is_linked, view, holds_arrays)
 
     def unflatten(self, metadata: Metadata[ContainerExtra[bool]], children: Children) -> object:
         (values, inner), attributes = self.take_attributes(metadata, children)
         obj = self.items.unflatten(inner, values)
+        if attributes and not can_take_attributes(obj):
+            raise Fault(
+                "an OrderedDict with attributes",
+                f"this torch cannot trace setting {list(attributes)} on it, so they would be lost. "
+                "Pass dict(state) to go without them, or leave out fullgraph=True.",
+            )
         if metadata.extra[0]:
             object.__setattr__(obj, "__dict__", obj)
         self.attributes.write(obj, attributes)

@@ -27,16 +27,21 @@ class CustomNode(Node[object, None]):
         # A tensor in place of the children would be taken apart into its rows.
         if not (isinstance(parts, tuple) and len(parts) in (2, 3)) or hasattr(parts[0], "shape"):
             raise self._bad_result(f"it returned {brief(parts)}")
-        children = tuple(parts[0])
+        children = self._listed("children", parts[0])
         static = {"metadata": parts[1]}
         if len(parts) == 2 or parts[2] is None:
             return children, Metadata(static=static)
-        entries = tuple(parts[2])
+        entries = self._listed("path entries", parts[2])
         if len(entries) != len(children):
             raise self._bad_result(f"{len(entries)} path entries for {len(children)} children")
         if not self.is_mapping and all(isinstance(entry, str) for entry in entries):
             return children, Metadata(attrs=entries, static=static)
         return children, Metadata(keys=entries, static=static)
+
+    def _listed(self, name: str, given: Any) -> tuple[Any, ...]:
+        if not (hasattr(given, "__iter__") or hasattr(given, "__getitem__")):
+            raise self._bad_result(f"its {name} are {brief(given)}, which cannot be iterated")
+        return tuple(given)
 
     def _bad_result(self, what: str) -> Fault:
         return Fault(

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 import torch
+from torch.compiler import is_dynamo_compiling
 from torch.nn.utils.rnn import PackedSequence
 
 from ..classes import ARRAY_TYPES
@@ -11,13 +12,16 @@ from ..column import Column, CopiedColumn
 from ..errors import Fault
 from ..metadata import Metadata
 from .base import ROWS, TREE, Children, Flat, HoldsArrays, Node, View
-from .containers import ContainerExtra, Store, WrapperNode
+from .containers import WrapperNode
 from .fields import AttributesNode
 
-# That of the mapping, the sequences in a row, the shape of the first array, and the encodings.
-_EncodingExtra = tuple[ContainerExtra[Store], object, tuple[int, ...] | None, Children | None]
+# That of the mapping, the sequences in a row, the shape of the first array, the encodings, and
+# where they might be moved the tokens that they describe.
+_EncodingExtra = tuple[Any, ...]
 # The fields that were set, and the names in each of the model's own dicts.
 _ModelExtra = tuple[tuple[str, ...], tuple[tuple[str, ...] | None, ...]]
+
+_TOKENS = "input_ids"
 
 
 class PackedSequenceNode(Node[PackedSequence, None]):
@@ -54,6 +58,19 @@ class BatchEncodingNode(Node[Collection[object], _EncodingExtra]):
     def flatten(
         self, obj: Collection[object], view: View, holds_arrays: HoldsArrays
     ) -> Flat[_EncodingExtra]:
+        children, metadata = self._take_apart(obj, view, holds_arrays)
+        if metadata.extra[3] and _TOKENS in (keys := metadata.keys or ()):
+            metadata.extra = (*metadata.extra, children[keys.index(_TOKENS)])
+        return children, metadata
+
+    def flatten_to_convert(
+        self, obj: Collection[object], holds_arrays: HoldsArrays
+    ) -> Flat[_EncodingExtra]:
+        return self._take_apart(obj, TREE, holds_arrays)
+
+    def _take_apart(
+        self, obj: Collection[object], view: View, holds_arrays: HoldsArrays
+    ) -> Flat[_EncodingExtra]:
         attributes = self.mapping.attributes.read(obj)
         stored = attributes.pop("_encodings", None)
         encodings = stored if isinstance(stored, (list, tuple)) else None
@@ -70,16 +87,28 @@ class BatchEncodingNode(Node[Collection[object], _EncodingExtra]):
     def unflatten(
         self, metadata: Metadata[_EncodingExtra], children: Children
     ) -> Collection[object]:
-        extra, sequence_count, shape, encodings = metadata.extra
+        extra, sequence_count, shape, encodings, *tokens = metadata.extra
         inner = Metadata(metadata.keys, metadata.attrs, metadata.static, metadata.order, extra)
         obj = self.mapping.unflatten(inner, children)
         if "_encodings" in metadata.attrs:
             encodings = children[-1] if isinstance(children[-1], list) else [children[-1]]
-        elif _first_shape(children) != shape:
+        elif _first_shape(children) != shape or (
+            tokens and not _are_unmoved(tokens[0], children[(metadata.keys or ()).index(_TOKENS)])
+        ):
             encodings = None
         kept = list(encodings) if encodings and all(x is not None for x in encodings) else None
         self.mapping.attributes.write(obj, {"_encodings": kept, "_n_sequences": sequence_count})
         return obj
+
+
+def _are_unmoved(before: Any, after: Any) -> bool:
+    """A mapped function that changes the tokens may have put the rows in another order."""
+    if before is after or any(getattr(x, "is_meta", False) for x in (before, after)):
+        return True
+    if is_dynamo_compiling():
+        return False
+    old, new = (x.tolist() if isinstance(x, ARRAY_TYPES) else x for x in (before, after))
+    return bool(old == new)
 
 
 def _first_shape(children: Children) -> tuple[int, ...] | None:

@@ -20,7 +20,7 @@ class _Layout(NamedTuple):
     view: View
     batch_size: tuple[int, ...]
     names: tuple[str | None, ...]
-    has_device: bool
+    device: str | bool  # False for none. A pickle up to version 6 says only whether it had one
     shapes: tuple[tuple[int, ...] | None, ...]  # None for an entry that is not a tensor
     stacked: tuple[bool, ...]  # whether such an entry has a value for each row
     unbatched: tuple[str, ...] = ()  # the keys of the children that are `UnbatchedTensor`s
@@ -31,21 +31,27 @@ class TensorDictNode(Node[Any, _Layout]):
         super().__init__(cls, mutable=True)
 
     def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[_Layout]:
+        return self.take_apart(obj, view, view != TREE and obj.batch_dims > 0)
+
+    def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[_Layout]:
+        return self.take_apart(obj, TREE, obj.device is not None)
+
+    def take_apart(self, obj: Any, view: View, needs_tensor: bool) -> Flat[_Layout]:
         entries = dict(obj.items())
         unbatched = {key: value for key, value in entries.items() if _is_unbatched(value)}
         static = {} if view == TREE else unbatched  # they have no rows
         keys = tuple(sorted(entries) if view == TREE else [k for k in entries if k not in static])
         children = [_unwrap(entries[key], view) for key in keys]
         attrs: tuple[str, ...] = ()
-        if view != TREE and obj.batch_dims and all(_shape(child) is None for child in children):
-            # With no tensor to tell the new batch size, an empty one goes along to learn it.
+        if needs_tensor and all(_shape(child) is None for child in children):
+            # With no tensor to tell the new batch size or device, an empty one goes along.
             children.append(torch.empty(*obj.batch_size, 0, device=obj.device))
             attrs = (_SHAPE_CARRIER,)
         layout = _Layout(
             view,
             tuple(obj.batch_size),
             tuple(obj.names),
-            obj.device is not None,
+            obj.device is not None and str(obj.device),
             tuple(map(_shape, children)),
             tuple(isinstance(child, Column) for child in children),
             tuple(unbatched),
@@ -67,12 +73,14 @@ class TensorDictNode(Node[Any, _Layout]):
         for key, tensor in metadata.static.items():
             entries[key] = _beside(tensor, devices)
         devices = devices or {x.device for x in entries.values() if _is_unbatched(x)}
+        if not devices and isinstance(layout.device, str):
+            devices = {torch.device(layout.device)}
         obj = object.__new__(self.cls)
         sys.modules["tensordict"].TensorDict.__init__(
             obj,
             {key: entries[key] for key in metadata.order or ()},
             batch_size=batch_size,
-            device=devices.pop() if layout.has_device and len(devices) == 1 else None,
+            device=devices.pop() if layout.device and len(devices) == 1 else None,
         )
         # The constructor of tensordict 0.14 refuses names if an entry has more batch dimensions.
         if names := _names(layout, len(batch_size)):
@@ -89,9 +97,18 @@ class TensorClassNode(Node[Any, Metadata[_Layout]]):
         self.entries = TensorDictNode(sys.modules["tensordict"].TensorDict)
 
     def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[Metadata[_Layout]]:
+        return self._named(obj, self.entries.flatten(self._inner(obj), view, holds_arrays))
+
+    def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[Metadata[_Layout]]:
+        return self._named(obj, self.entries.flatten_to_convert(self._inner(obj), holds_arrays))
+
+    def _inner(self, obj: Any) -> object:
         if type(obj._tensordict) is not self.entries.cls:
             raise _lazy_tensordict(type(obj._tensordict))
-        children, inner = self.entries.flatten(obj._tensordict, view, holds_arrays)
+        return obj._tensordict
+
+    def _named(self, obj: Any, flat: Flat[_Layout]) -> Flat[Metadata[_Layout]]:
+        children, inner = flat
         attrs = (*map(str, inner.keys or ()), *inner.attrs)
         return children, Metadata(None, attrs, {**obj._non_tensordict, **inner.static}, extra=inner)
 
