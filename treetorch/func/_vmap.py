@@ -87,7 +87,8 @@ class _Dims:
     def _refuse_columns(self, leaves: list[Any], structure: Structure) -> None:
         """Torch maps only tensors, so each row would get all the entries of a column."""
         found = listings(structure, lambda cls, _: issubclass(cls, Column))
-        if len(self.dims) < len(leaves):
+        mapped = zip(leaves, self.asked, strict=True)
+        if any(dim is not None and not isinstance(leaf, Tensor) for leaf, dim in mapped):
             found += sequences_as_long_as(self.size, structure, leaves)
         for listing in found:
             if any(self.asked[place] is not None for place in listing.places()):
@@ -130,12 +131,13 @@ class _Dims:
             raise Fault("a NumPy array", "call tt.from_numpy, or give it None in in_dims.")
         if not self._is_mapped(leaf, dim):
             return False
-        if not -leaf.ndim <= dim < leaf.ndim:
+        shape = leaf.shape
+        if not -len(shape) <= dim < len(shape):
             raise Fault(f"no dimension {dim}", f"{brief(leaf)}. Give it None in in_dims.")
         if len(self.dims) == 1:
-            self.size = leaf.shape[dim]
-        elif leaf.shape[dim] != self.size:
-            raise Fault("unequal sizes", f"{leaf.shape[dim]} against {self.size}. Check in_dims.")
+            self.size = shape[dim]
+        elif shape[dim] != self.size:
+            raise Fault("unequal sizes", f"{shape[dim]} against {self.size}. Check in_dims.")
         return True
 
     def to_front(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
