@@ -73,6 +73,11 @@ def as_positions(order: Order) -> torch.Tensor:
     return order
 
 
+def length_of(span: range) -> int:
+    """`len`, which fails for a range of more than 2**63 numbers."""
+    return (span[-1] - span[0]) // span.step + 1 if span else 0
+
+
 def as_tensor(array: Array) -> torch.Tensor:
     """Shares the memory of a NumPy array wherever torch can do so safely."""
     if isinstance(array, torch.Tensor):

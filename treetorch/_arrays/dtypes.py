@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from .._tree.classes import Array, NumPyArray
 from .._tree.equality import same
 from .._tree.errors import Fault
-from .._tree.value_checks import TracedPlace, can_read_values, require
+from .._tree.value_checks import TracedPlace, require
 from .basics import as_tensor, has_values, torch_dtype
 
 DType = torch.dtype | np.dtype[np.generic]
@@ -103,7 +104,7 @@ def _lies_within(array: Array, low: int, high: int) -> bool:
     """One pass and no copy, which settles most arrays. False only says that it is not settled."""
     if isinstance(array, np.ndarray):
         return bool(low <= array.min().item() and array.max().item() <= high)
-    if can_read_values():
+    if not is_compiling():
         with contextlib.suppress(RuntimeError):  # under `vmap`, or for a dtype without this kernel
             least, most = array.detach().aminmax()
             return bool(low <= least.item() and most.item() <= high)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+from .._arrays.basics import length_of
 from .._arrays.numbers import is_number_type
 from .._arrays.sharded import Sharded
 from .._tree.classes import ARRAY_TYPES, SCALAR_TYPES, TORCH_STATE_TYPES
@@ -107,8 +108,7 @@ def _is_sequence_leaf(leaf: object) -> bool:
 
 
 def _length(sequence: Any) -> int:
-    # A range may be too long for `len`, and is then longer than any rows.
-    return len(sequence[: 2**62] if isinstance(sequence, range) else sequence)
+    return length_of(sequence) if isinstance(sequence, range) else len(sequence)
 
 
 def _trail_to(place: int, structure: Structure) -> tuple[int, ...]:
@@ -200,12 +200,7 @@ def _rows_in(listing: Listing, counts: _Counts) -> list[list[int]]:
 
 
 def _distinct(counts: _Counts) -> list[int]:
-    # Under `torch.compile` a count may be a symbol, which a set would fix to its present value.
-    distinct: list[int] = []
-    for count in counts:
-        if count is not None and count not in distinct:
-            distinct.append(count)
-    return distinct
+    return [count for count in dict.fromkeys(counts) if count is not None]
 
 
 def _disagree(listing: Listing, counts: _Counts) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Order, as_positions, as_tensor
+from .._arrays.basics import Order, as_positions, as_tensor, length_of
 from .._arrays.memory import check_size
 from .._tree.column import BOOL_INDEX
 from .._tree.errors import BadArgument, Fault, brief, located
@@ -59,12 +59,13 @@ def normalise(part: object, count: int | None = None) -> Part:
 def _positions_of(span: range, count: int | None) -> Tensor:
     if not span:
         return as_positions(range(0))
-    for end in (span[0], span[-1]):
-        if count is not None and not -count <= end < count:
-            error = IndexError(f"index {end} is out of range for {count} rows")
-            raise located(error, ())
-    length = (span[-1] - span[0]) // span.step + 1
-    check_size(length * _INT64.itemsize, f"the positions of {span}", "Pass a slice.")
+    if count is not None:
+        try:
+            _from_zero(span[0], count)
+            _from_zero(span[-1], count)
+        except IndexError as error:
+            raise located(error, ())  # noqa: B904 (it sets the cause)
+    check_size(length_of(span) * _INT64.itemsize, f"the positions of {span}", "Pass a slice.")
     return as_positions(span)
 
 

@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from torch.compiler import is_compiling
+
 from .builds import stays
 from .classes import NumPyArray
 from .conversion import Conversion
@@ -16,7 +18,6 @@ from .paths import Attr, Path
 from .registry import record_of
 from .search import Search
 from .tracing import Memo, identical
-from .value_checks import can_read_values, traced_place
 
 T = TypeVar("T")
 
@@ -93,8 +94,8 @@ class Graph:
 
     def _visit_leaf(self, leaf: object, place: _Place, depth: int) -> object:
         if not self._conversion.enters(leaf):
-            if not can_read_values():
-                self._conversion.place = traced_place("to", Path(_path_to(place)))
+            if is_compiling():
+                self._conversion.place = "to", str(Path(_path_to(place)))
             try:
                 return self._conversion.convert(leaf)
             except ARRAY_ERRORS as error:

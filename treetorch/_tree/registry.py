@@ -81,10 +81,8 @@ def forget(cls: type) -> None:
 
 
 def _change(cls: type, change: Callable[[type], R]) -> R:
-    """A change has steps in three libraries. If Ctrl-C ends it, the next one cleans up."""
+    """A change has steps in three libraries. If Ctrl-C ends it, `_classify` cleans up."""
     with _lock:
-        if cls in _half_changed:
-            _erase(cls)
         _half_changed.add(cls)
         result = change(cls)
         _half_changed.discard(cls)

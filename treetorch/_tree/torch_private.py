@@ -190,9 +190,8 @@ def add_flatten_by_spec(cls: type, flatten: Callable[[Any, TreeSpec], list[objec
 def remove_pytree_node(cls: type) -> None:
     fx_pytree.SUPPORTED_NODES.pop(cls, None)
     fx_pytree.SUPPORTED_NODES_EXACT_MATCH.pop(cls, None)
-    serialized = _pytree.SUPPORTED_SERIALIZED_TYPES.pop(
-        cls, None
-    )  # an interrupt may have come first
+    # An interrupt may have come before torch made this entry.
+    serialized = _pytree.SUPPORTED_SERIALIZED_TYPES.pop(cls, None)
     name = None if serialized is None else serialized.serialized_type_name
     # A rerun notebook cell leaves the name with the newer class.
     if name is not None and _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name) is cls:

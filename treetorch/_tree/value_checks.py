@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 from .errors import Fault, TreeError
-from .paths import Path, parse_path
+from .paths import parse_path
 from .structure import Structure, count_leaves, leaf_paths
 from .torch_private import all_true, assert_later
 
@@ -16,18 +16,10 @@ from .torch_private import all_true, assert_later
 TracedPlace = tuple[str, str] | None
 
 
-def traced_place(verb: str, path: Path) -> TracedPlace:
-    return (verb, str(path)) if is_compiling() else None
-
-
 def traced_places(verb: str, structure: Structure) -> list[TracedPlace]:
     if not is_compiling():
         return [None] * count_leaves(structure)
-    return [traced_place(verb, path) for path in leaf_paths(structure)]
-
-
-def can_read_values() -> bool:
-    return not is_compiling()
+    return [(verb, str(path)) for path in leaf_paths(structure)]
 
 
 def require(flags: Tensor, problem: str, detail: str, place: TracedPlace) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric, torch_dtype
+from .._arrays.basics import as_tensor, is_numeric, length_of, torch_dtype
 from .._arrays.dtypes import fits
 from .._arrays.memory import check_size
 from .._arrays.numbers import check_nesting
@@ -108,7 +108,6 @@ def _checked_numbers(value: object, dtype: torch.dtype) -> object:
         return value if dtype.is_floating_point or dtype.is_complex else int(value.real)
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise BadArgument(TypeError, f"expected numbers, got {brief(value)}.")
-    if isinstance(value, range) and value:
-        count = (value[-1] - value[0]) // value.step + 1
-        check_size(count * dtype.itemsize, f"the numbers of {value}", "Convert fewer.")
+    if isinstance(value, range):
+        check_size(length_of(value) * dtype.itemsize, f"the numbers of {value}", "Convert fewer.")
     return [_checked_numbers(item, dtype) for item in value]

@@ -15,8 +15,8 @@ from .base import ROWS, TREE, Children, Flat, HoldsArrays, Node, View
 from .containers import WrapperNode
 from .fields import AttributesNode
 
-# That of the mapping, the sequences in a row, the shape of the first array, the encodings, and
-# where they might be moved the tokens that they describe.
+# That of the mapping, the sequences in a row, the shape of the first array, and the encodings.
+# Last come the tokens that those describe, if a mapped function could reorder their rows.
 _EncodingExtra = tuple[Any, ...]
 # The fields that were set, and the names in each of the model's own dicts.
 _ModelExtra = tuple[tuple[str, ...], tuple[tuple[str, ...] | None, ...]]
