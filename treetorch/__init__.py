@@ -1,6 +1,6 @@
 """Move, join, collate and batch nested collections of PyTorch tensors."""
 
-from . import _pickles, compat, data, distributed, func, tree, types, utils
+from . import _old_pickles, compat, data, distributed, func, tree, types, utils
 from ._arrays.pad_spec import Pad
 from ._batches.batches import iter_batches
 from ._batches.loader import BatchLoader
@@ -12,6 +12,7 @@ from ._describe import describe
 from ._mixin import TensorContainerMixin
 from ._move.convert import detach, from_numpy, pin_memory, to_numpy
 from ._move.move import to, to_
+from ._public_names import name_publicly
 from ._rows.assign import assign_
 from ._rows.index import index, num_rows, split
 from ._rows.join import cat, stack
@@ -19,11 +20,9 @@ from ._rows.ragged import Ragged
 from ._tables.verbs import from_table, to_table
 from ._tree.builds import COMPILED
 from ._tree.column import Column
-from ._tree.errors import TreeError
+from ._tree.errors import TreeError, TreeIndexError
 from ._tree.optree_bridge import NAMESPACE
 from ._tree.registration import register, register_leaf, static, unregister
-
-_pickles.keep_old_names()
 
 __version__ = "0.1.0"
 
@@ -36,6 +35,7 @@ __all__ = [
     "Ragged",
     "TensorContainerMixin",
     "TreeError",
+    "TreeIndexError",
     "allocate",
     "assign_",
     "cat",
@@ -68,3 +68,6 @@ __all__ = [
     "unregister",
     "utils",
 ]
+
+name_publicly(globals(), *map(vars, (data, distributed, func, tree, utils)))
+_old_pickles.keep_loading()

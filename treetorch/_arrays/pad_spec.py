@@ -33,8 +33,6 @@ class Pad:
         {'ids': tensor([[0, 5, 6], [0, 0, 7]])}
     """
 
-    __module__ = "treetorch"  # pickles must outlive the private layout
-
     value: float
     dim: int | tuple[int, ...]
     side: Literal["right", "left"]

@@ -20,7 +20,6 @@ from .basics import (
     is_ordinary,
 )
 from .join import end_to_end, with_blanks
-from .mapped import for_pickling
 from .numbers import join_number_lists, numbers_to_tensor
 from .sharded import Sharded
 
@@ -53,9 +52,6 @@ class Segments(NamedTuple):
         if isinstance(self.values, Tensor):
             return list(self.values.split_with_sizes(self.lengths().tolist()))
         return np.split(self.values, self.offsets[1:])[:-1]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Segments, tuple(map(for_pickling, self))
 
     def spans(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """The starts and the lengths of those rows."""

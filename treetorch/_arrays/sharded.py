@@ -12,7 +12,6 @@ from .._tree.classes import NumPyArray
 from .._tree.torch_private import forward_ad_level
 from .basics import is_numeric
 from .dtypes import cast, cast_exactly
-from .mapped import for_pickling
 from .pad import Fill
 
 
@@ -41,10 +40,6 @@ class Sharded:
         # The kernel notes here where the parts lie. False tells it that others can change them.
         are_own = map(operator.is_not, arrays_in(self.parts), arrays_in(parts))
         self.located: object = None if all(are_own) else False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        parts = list(map(for_pickling, self.parts))
-        return Sharded, (self.model, parts, self.bounds, self.fill, self.is_jagged, self.promotes)
 
     def promoted(self, rows: Any) -> Any:
         """Rows that were taken from one part, ready to be joined with those of the others."""

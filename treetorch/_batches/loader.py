@@ -9,7 +9,6 @@ import torch
 
 from .._arguments import usable_device
 from .._arrays.pad_spec import PadOption
-from .._pickles import upgrade_loader
 from .._rows.shards import Shards
 from .._tree.classes import Array
 from .._tree.errors import named_lazily, verb
@@ -107,9 +106,6 @@ class BatchLoader(Epochs, Generic[T]):
             lengths_option="group_by",
         )
         super().__init__(order, seed, rank, world_size, uneven)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(upgrade_loader(state))
 
     def _order_of(self, state: Mapping[str, Any]) -> EpochOrder:
         """A stored run may have grouped these rows by their first dimension. It goes on so."""

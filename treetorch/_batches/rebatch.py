@@ -12,9 +12,9 @@ from .._arrays.basics import Order
 from .._arrays.pad import named_fills
 from .._arrays.pad_spec import PadOption
 from .._rows.kinds import Classifier
+from .._rows.pooling import pooled_rows
 from .._rows.ragged import Ragged
 from .._rows.rows import Rows, as_rows, flatten_rows
-from .._rows.shards import pooled_rows
 from .._rows.take import take_rows
 from .._tree.builds import flatten
 from .._tree.classes import ARRAY_TYPES

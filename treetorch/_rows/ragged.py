@@ -58,7 +58,7 @@ class Ragged(Generic[A]):
     """
 
     __slots__ = ("_segments",)
-    __module__ = "treetorch"  # pickles must outlive the private layout
+    __module__ = "treetorch"  # exported programs store the name that it is registered under
 
     @verb
     def __init__(self, values: A, offsets: Array | Sequence[int]) -> None:

@@ -6,13 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from .._arrays.basics import refuse_strided_nested
-from .._arrays.mapped import for_pickling
 from .._tree.builds import flatten, unflatten, unflatten_many
 from .._tree.classes import Array
 from .._tree.errors import Fault
 from .._tree.nodes.base import View
 from .._tree.structure import Structure, each_leaf, leaf_paths
-from .._tree.treedef import TreeDef, structure_in
 from .guesses import refuse_row_long_constants
 from .kinds import (
     ARRAY,
@@ -73,15 +71,6 @@ class Rows:
         if CONSTANT in self.kinds or COLUMN in self.kinds:
             refuse_row_long_constants(self.structure, self.leaves, self.count)
         return self
-
-    def __getstate__(self) -> dict[str, object]:
-        state: dict[str, Any] = dict(vars(self), leaves=list(map(for_pickling, self.leaves)))
-        state["treedef"] = TreeDef(state.pop("structure"))
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.structure = structure_in(vars(self).pop("treedef"))
 
     def _count_in(self, leaf: Array, kind: Kind) -> int | None:
         if kind == RAGGED:

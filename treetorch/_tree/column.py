@@ -26,7 +26,6 @@ class Column(list[T]):
     """
 
     __slots__ = ()
-    __module__ = "treetorch"  # pickles must outlive the private layout
 
     # A plain list of arrays would be taken for a node, so what is made of a column is a column.
     @overload

@@ -37,8 +37,6 @@ class TreeError(ValueError):
         ['obs'][0]
     """
 
-    __module__ = "treetorch"
-
     def __init__(self, message: str = "", path: Iterable[Hashable] = ()) -> None:
         self.args = (message,)  # dynamo cannot trace the constructor of `ValueError`
         self.path: tuple[Any, ...] = Path(path)
@@ -48,7 +46,7 @@ class TreeError(ValueError):
 
 
 class TreeIndexError(TreeError, IndexError):
-    """An index is out of range. Being an `IndexError` ends `for row in dataset`."""
+    """The `TreeError` for an index out of range. As an `IndexError`, it ends `for x in dataset`."""
 
 
 class Fault(TreeError):  # noqa: N818

@@ -14,15 +14,16 @@ _NO_STATIC: dict[str, object] = {}
 
 
 class Metadata(Generic[E]):
-    """All of a node but its children, which are its items followed by its attributes.
+    """All of a node but its children, as the structures of optree and torch hold it.
 
-    `keys` names the items, or is None if they go by position. `attrs` names the attributes.
-    `static` holds the values that must agree between trees. `order` (the keys or attributes as
-    inserted) and `extra` serve only to rebuild, and are left out of comparisons.
-
-    Pickles and exported programs store all five, so the layout of each node's `extra` is fixed.
+    It can be compared, hashed and pickled. Rely on nothing else of it.
     """
 
+    # The children are the node's items followed by its attributes. `keys` names the items, or is
+    # None if they go by position, and `attrs` names the attributes. `static` holds the values that
+    # must agree between trees. `order` (the keys or attributes as inserted) and `extra` serve only
+    # to rebuild, and are left out of comparisons. Pickles and exported programs store all five, so
+    # the layout of each node's `extra` is fixed.
     __slots__ = ("attrs", "extra", "keys", "order", "static")
 
     def __init__(

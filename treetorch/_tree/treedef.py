@@ -15,6 +15,8 @@ from .structure import (
     metadata_of,
 )
 
+_State = tuple[type | None, Metadata[object], list["TreeDef"]]
+
 
 class TreeDef:
     """A tree without its leaves, as `tt.tree.flatten` returns it.
@@ -38,29 +40,29 @@ class TreeDef:
     def __repr__(self) -> str:
         return f"TreeDef({_sketch(self._structure)})"
 
-    def __reduce__(self) -> tuple[object, ...]:
+    def __getstate__(self) -> _State:
         # By class, so that it loads in a process that has not met the class yet.
         own = self._structure
         metadata = POSITIONAL if own is None else metadata_of(own)
-        children = [TreeDef(child) for child in children_of(own)]
-        return _restore, (class_of(own), metadata, children, self.num_leaves)
+        return class_of(own), metadata, [TreeDef(child) for child in children_of(own)]
+
+    def __setstate__(self, state: _State) -> None:
+        TreeDef.__init__(self, _restored(*state))
 
 
 def structure_in(treedef: TreeDef) -> Structure:
     return treedef._structure
 
 
-def _restore(
-    cls: type | None, metadata: Metadata[object], children: list[TreeDef], _num_leaves: int
-) -> TreeDef:
+def _restored(cls: type | None, metadata: Metadata[object], children: list[TreeDef]) -> Structure:
     if cls is None:
-        return TreeDef(None)
+        return None
     record = record_of(cls)
     if record.node is None:
         raise pickle.UnpicklingError(
             f"{cls.__name__} was a node when this was saved. Register it as then, and load again."
         )
-    return TreeDef(branch_of(record, metadata, [child._structure for child in children]))
+    return branch_of(record, metadata, [child._structure for child in children])
 
 
 def _equal(first: Structure, second: Structure) -> bool:

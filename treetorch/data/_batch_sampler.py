@@ -28,8 +28,6 @@ class BatchSampler(Epochs):
         [[1, 3], [0, 2]]
     """
 
-    __module__ = "treetorch.data"  # pickles must outlive the private layout
-
     @verb
     def __init__(
         self,

@@ -9,6 +9,7 @@ from .._arrays.sharded import Sharded
 from .._collate.samples import LazySamples
 from .._rows.index import index
 from .._rows.kinds import RAGGED
+from .._rows.pickling import HoldsRows
 from .._rows.selection import Selection
 from .._rows.shards import Shards, rows_of_data
 from .._tree.classes import ARRAY_TYPES
@@ -20,7 +21,7 @@ T = TypeVar("T")
 _index = unnamed(index)
 
 
-class TreeDataset(Dataset[T]):
+class TreeDataset(HoldsRows, Dataset[T]):
     """The rows of a tree or of `Shards` as a dataset. A batch is read with one gather a leaf.
 
     It works with any `collate_fn`. With `tt.collate`, the batch is never split into samples.

@@ -1,5 +1,7 @@
 """Functions over trees, with the names and argument order of `jax.tree`."""
 
+from .._tree.metadata import Metadata
+from .._tree.paths import Attr, Path
 from .._tree.treedef import TreeDef
 from ._compare import assert_close
 from ._core import (
@@ -19,6 +21,9 @@ from ._edit import at, combine, partition
 from ._flat import from_flat_dict, ravel, to_flat_dict
 
 __all__ = [
+    "Attr",
+    "Metadata",
+    "Path",
     "TreeDef",
     "all",
     "assert_close",

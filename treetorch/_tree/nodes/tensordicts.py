@@ -26,17 +26,20 @@ class _Layout(NamedTuple):
     unbatched: tuple[str, ...] = ()  # the keys of the children that are `UnbatchedTensor`s
 
 
-class TensorDictNode(Node[Any, _Layout]):
+_Extra = tuple[Any, ...]  # a `_Layout` as a plain tuple, since pickles name no private class
+
+
+class TensorDictNode(Node[Any, _Extra]):
     def __init__(self, cls: type) -> None:
         super().__init__(cls, mutable=True)
 
-    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[_Layout]:
+    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[_Extra]:
         return self.take_apart(obj, view, view != TREE and obj.batch_dims > 0)
 
-    def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[_Layout]:
+    def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[_Extra]:
         return self.take_apart(obj, TREE, obj.device is not None)
 
-    def take_apart(self, obj: Any, view: View, needs_tensor: bool) -> Flat[_Layout]:
+    def take_apart(self, obj: Any, view: View, needs_tensor: bool) -> Flat[_Extra]:
         entries = dict(obj.items())
         unbatched = {key: value for key, value in entries.items() if _is_unbatched(value)}
         static = {} if view == TREE else unbatched  # they have no rows
@@ -56,10 +59,10 @@ class TensorDictNode(Node[Any, _Layout]):
             tuple(isinstance(child, Column) for child in children),
             tuple(unbatched),
         )
-        return children, Metadata(keys, attrs, static, tuple(entries), layout)
+        return children, Metadata(keys, attrs, static, tuple(entries), tuple(layout))
 
-    def unflatten(self, metadata: Metadata[_Layout], children: Sequence[Any]) -> object:
-        layout = metadata.extra
+    def unflatten(self, metadata: Metadata[_Extra], children: Sequence[Any]) -> object:
+        layout = _Layout(*metadata.extra)
         children, keys = [*children], metadata.keys or ()
         for place, key in enumerate(keys):
             if key in layout.unbatched and isinstance(children[place], torch.Tensor):
@@ -91,15 +94,15 @@ class TensorDictNode(Node[Any, _Layout]):
         return obj.lock_ if obj.is_locked else None
 
 
-class TensorClassNode(Node[Any, Metadata[_Layout]]):
+class TensorClassNode(Node[Any, Metadata[_Extra]]):
     def __init__(self, cls: type) -> None:
         super().__init__(cls, mutable=True)
         self.entries = TensorDictNode(sys.modules["tensordict"].TensorDict)
 
-    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[Metadata[_Layout]]:
+    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[Metadata[_Extra]]:
         return self._named(obj, self.entries.flatten(self._inner(obj), view, holds_arrays))
 
-    def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[Metadata[_Layout]]:
+    def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[Metadata[_Extra]]:
         return self._named(obj, self.entries.flatten_to_convert(self._inner(obj), holds_arrays))
 
     def _inner(self, obj: Any) -> object:
@@ -107,12 +110,12 @@ class TensorClassNode(Node[Any, Metadata[_Layout]]):
             raise _lazy_tensordict(type(obj._tensordict))
         return obj._tensordict
 
-    def _named(self, obj: Any, flat: Flat[_Layout]) -> Flat[Metadata[_Layout]]:
+    def _named(self, obj: Any, flat: Flat[_Extra]) -> Flat[Metadata[_Extra]]:
         children, inner = flat
         attrs = (*map(str, inner.keys or ()), *inner.attrs)
         return children, Metadata(None, attrs, {**obj._non_tensordict, **inner.static}, extra=inner)
 
-    def unflatten(self, metadata: Metadata[Metadata[_Layout]], children: Children) -> object:
+    def unflatten(self, metadata: Metadata[Metadata[_Extra]], children: Children) -> object:
         obj = object.__new__(self.cls)
         obj.__dict__.update(
             _tensordict=self.entries.unflatten(metadata.extra, children),
