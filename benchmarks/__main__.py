@@ -31,6 +31,7 @@ from .isolation import measure_in_new_processes
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
 PACKAGES += ("transformers", "datasets")
 THREADS = torch.get_num_threads()  # the extras lower it
+EPOCH_SIZES = (10**6, 10**9, 10**12)
 # Each is a table of docs/performance.md, with the machine that it was measured on.
 PARTS = {
     "verbs": (batching, sequences, shards, buffers, joining, loaders, mapping),
@@ -64,6 +65,7 @@ def real_data():
     mapped = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.mapped"]))
     return {
         "padding": report.padding_table(sequences.padding_shares()),
+        "start": report.start_table({n: batching.start_of_an_epoch(n) for n in EPOCH_SIZES}),
         "scale": report.scale_table(sequences.seconds_to_order(10_000_000), mapped),
     }
 

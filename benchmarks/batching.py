@@ -1,6 +1,7 @@
 """Whole epochs over data in memory."""
 
-import hashlib
+import statistics
+import tracemalloc
 
 import delu
 import torch
@@ -9,7 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import treetorch as tt
 
-from .harness import Case
+from .harness import Case, seconds
 
 
 def tabular(rows=200_000):
@@ -35,14 +36,21 @@ def wide_rows(rows=10_000):
 
 
 def generator():
-    """Seeded as a `BatchLoader` seeds its first epoch, so that all give the same batches."""
-    seed = int.from_bytes(hashlib.sha256(b"0:0").digest()[:8], "little")
-    return torch.Generator().manual_seed(seed)
+    return torch.Generator().manual_seed(0)
+
+
+def arranged_for_a_loader(data):
+    """A copy whose first epoch with `seed=0` has the batches that `generator()` gives of `data`."""
+    count = tt.num_rows(data)
+    [computed] = tt.data.BatchSampler(count, count, shuffle=True, seed=0)
+    stored = torch.randperm(count, generator=generator())
+    return tt.index(data, stored[torch.tensor(computed).argsort()])
 
 
 def shuffled(name, data, batch_size):
     count = len(next(iter(data.values())))
     tensordict, dataset = TensorDict(data, [count]), TensorDataset(*data.values())
+    arranged = arranged_for_a_loader(data)
 
     def positions():
         return torch.randperm(count, generator=generator()).split(batch_size)
@@ -53,24 +61,37 @@ def shuffled(name, data, batch_size):
         for chunk in torch.randperm(count, generator=generator()).split(rows):
             yield [leaf.index_select(0, chunk) for leaf in data.values()]
 
+    def stored():
+        return tt.iter_batches(data, batch_size, shuffle=True, generator=generator())
+
     peers = {
         "delu": lambda: delu.iter_batches(data, batch_size, shuffle=True, generator=generator()),
         "tensordict": lambda: (tensordict[rows] for rows in positions()),
         # Its fastest use: one index tensor a batch, and no collation.
         "DataLoader": lambda: iter(DataLoader(dataset, batch_size=None, sampler=positions())),
     }
-    yield Case(
-        f"shuffled epoch, {name}",
-        lambda: tt.iter_batches(data, batch_size, shuffle=True, generator=generator()),
-        peers,
-        limit=limit,
-    )
+    yield Case(f"shuffled epoch, {name}", stored, peers, limit=limit)
     yield Case(
         f"BatchLoader, {name}",
-        lambda: iter(tt.BatchLoader(data, batch_size, shuffle=True)),
-        peers,
+        lambda: iter(tt.BatchLoader(arranged, batch_size, shuffle=True, seed=0)),
+        {"iter_batches": stored, **peers},
         limit=limit,
     )
+
+
+def start_of_an_epoch(rows):
+    """The seconds and the peak bytes to build a loader, and to get its first shuffled batch."""
+    data = torch.ones(1, 32).expand(rows, 32)
+
+    def start():
+        next(iter(tt.BatchLoader(data, 256, shuffle=True, rank=3, world_size=8)))
+
+    times = [seconds(start, 1) for _ in range(101)]
+    tracemalloc.start()  # it sees NumPy, in which the order is computed
+    start()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return statistics.median(times), peak
 
 
 def cases():

@@ -5,7 +5,7 @@ from torch.utils.data import DataLoader, TensorDataset, default_collate
 
 import treetorch as tt
 
-from .batching import generator, small_leaves, tabular
+from .batching import arranged_for_a_loader, generator, small_leaves, tabular
 from .harness import Case
 
 
@@ -33,6 +33,8 @@ def datasets():
     data = tabular(20_000)
     ours, theirs = tt.data.TreeDataset(data), TensorDataset(*data.values())
 
+    arranged = tt.data.TreeDataset(arranged_for_a_loader(data))
+
     def order():
         return torch.randperm(len(ours), generator=generator())
 
@@ -45,8 +47,8 @@ def datasets():
         return lambda: iter(DataLoader(dataset, batch_size=None, sampler=order().split(256)))
 
     def with_batch_sampler():
-        sampler = tt.data.BatchSampler(len(ours), 256, shuffle=True)
-        return iter(DataLoader(ours, batch_sampler=sampler, collate_fn=tt.collate))
+        sampler = tt.data.BatchSampler(len(ours), 256, shuffle=True, seed=0)
+        return iter(DataLoader(arranged, batch_sampler=sampler, collate_fn=tt.collate))
 
     one_by_one = {"TensorDataset, sample by sample": by_samples(theirs, default_collate)}
     at_once = {"TensorDataset given index tensors": by_index_tensors(theirs)}

@@ -71,10 +71,18 @@ def padding_table(shares):
     return table(["Order", "Padding"], [[name, f"{share:.1%}"] for name, share in shares.items()])
 
 
+def start_table(starts):
+    rows = [
+        [f"{count:,}", duration(time), f"{peak / 2**10:.0f}\N{NO-BREAK SPACE}KiB"]
+        for count, (time, peak) in starts.items()
+    ]
+    return table(["Rows", "Time", "Peak memory"], rows)
+
+
 def scale_table(ordering, mapped):
     times = {
         "Making a loader that groups ten million rows by length": ordering[0],
-        "Ordering them for an epoch": ordering[1],
+        "The first batch of its epoch": ordering[1],
     }
     for name, (alone, in_a_worker) in mapped.items():
         times[f"A shuffled epoch over 1 GiB of memory-mapped `{name}`"] = alone

@@ -12,7 +12,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 import treetorch as tt
 from examples.language_model import docstrings, tokenised
 
-from .batching import generator
+from .batching import arranged_for_a_loader, generator
 from .harness import Case
 
 BATCH_SIZE = 32
@@ -32,13 +32,14 @@ def cases():
     collator = DataCollatorWithPadding(tokenizer)
     data = tt.to(tt.from_table(dataset), torch.int64)  # as the collator gives them
     rows, labels = [row.clone() for row in data["input_ids"]], data["labels"]
-    fill = tokenizer.pad_token_id
+    fill, arranged = tokenizer.pad_token_id, arranged_for_a_loader(data)
 
     def positions():
         return torch.randperm(len(rows), generator=generator()).split(BATCH_SIZE)
 
     def ours():
-        return iter(tt.BatchLoader(data, BATCH_SIZE, shuffle=True, pad={"input_ids": fill}))
+        pad = {"input_ids": fill}
+        return iter(tt.BatchLoader(arranged, BATCH_SIZE, shuffle=True, seed=0, pad=pad))
 
     def by_hand():
         for wanted in positions():
@@ -63,7 +64,7 @@ def padding_shares(epochs=5):
         return 1 - epochs * int(lengths.sum()) / sum(len(x) * int(x.max()) for x in batches)
 
     def ours(*size, **options):
-        sampler = tt.data.BatchSampler(len(lengths), *size, shuffle=True, **options)
+        sampler = tt.data.BatchSampler(len(lengths), *size, shuffle=True, seed=0, **options)
         return share(lambda: sampler)
 
     theirs = LengthGroupedSampler(BATCH_SIZE, lengths=lengths.tolist(), generator=generator())

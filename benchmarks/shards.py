@@ -22,7 +22,7 @@ def pieces_of(data):
 
 def in_shards(name, data, batch_size, **options):
     def epoch(rows):
-        return lambda: iter(tt.BatchLoader(rows, batch_size, shuffle=True, **options))
+        return lambda: iter(tt.BatchLoader(rows, batch_size, shuffle=True, seed=0, **options))
 
     return Case(
         f"shuffled epoch over 100 shards of {name}, batch {batch_size}",

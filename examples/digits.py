@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 import treetorch as tt
@@ -61,12 +60,9 @@ def main():
             nn.functional.cross_entropy(model(batch.inputs), batch.label).backward()
             optimizer.step()
 
-    outputs = []
+    loader = tt.BatchLoader(test, 100, device=device)
     with torch.no_grad():
-        for batch in DataLoader(tt.data.TreeDataset(test), 100, collate_fn=tt.collate):
-            batch = tt.to(batch, device)
-            outputs.append(Predictions(model(batch.inputs), batch.label, batch.name))
-    result = tt.cat(outputs)
+        result = loader.collect(Predictions(model(b.inputs), b.label, b.name) for b in loader)
 
     is_right = result.logits.argmax(1) == result.label
     print("compiled build:", tt.COMPILED)

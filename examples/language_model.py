@@ -65,12 +65,12 @@ def predict(model, dataset, pad_id):
     """For each token of each text, the most likely next one. The rows keep their order."""
     data = tt.from_table(dataset)
     data["length"] = data["input_ids"].lengths()
-    rows = []
-    for batch in tt.iter_batches(data, 32, pad={"input_ids": pad_id}):
-        batch["prediction"] = model(batch["input_ids"]).logits.argmax(-1)
-        lengths = dict.fromkeys(["input_ids", "prediction"], batch["length"])
-        rows += tt.uncollate(batch, lengths=lengths)
-    return tt.collate(rows, using=dict.fromkeys(lengths, tt.Ragged.from_rows))
+    loader = tt.BatchLoader(data, pad={"input_ids": pad_id}, group_by="input_ids", max_tokens=4096)
+    outputs = []
+    for batch in loader:
+        guesses = model(batch["input_ids"]).logits.argmax(-1)
+        outputs.append(tt.Ragged.from_rows(tt.uncollate(guesses, lengths=batch["length"])))
+    return {**data, "prediction": loader.collect(outputs)}
 
 
 def main(file="predictions.parquet", epochs=3):

@@ -1,4 +1,4 @@
-"""Texts, padded `collate` in a worker, a Hugging Face model, `cat` and `uncollate`.
+"""Texts, padded `collate` in a worker, a Hugging Face model, `collect` and `uncollate`.
 
 Takes the name or folder of a sequence classifier. The default one is a download of 268 MB.
 """
@@ -27,20 +27,22 @@ def main(name=MODEL):
     model = AutoModelForSequenceClassification.from_pretrained(name).eval()
     samples = [{"inputs": tokenizer(text), "label": label, "text": text} for text, label in REVIEWS]
     pad = {"inputs": 0, "input_ids": tokenizer.pad_token_id}
-    loader = DataLoader(
-        samples, 2, num_workers=1, collate_fn=functools.partial(tt.collate, pad=pad)
-    )
+    # Texts of like length share a batch, and `collect` puts them back into their order.
+    lengths = [len(sample["inputs"]["input_ids"]) for sample in samples]
+    sampler = tt.data.BatchSampler(len(samples), 2, lengths=lengths)
+    collate = functools.partial(tt.collate, pad=pad)
+    loader = DataLoader(samples, batch_sampler=sampler, num_workers=1, collate_fn=collate)
 
-    results = []
     with torch.no_grad():
-        for batch in loader:
-            output = model(**batch["inputs"], labels=batch["label"], output_hidden_states=True)
-            results.append({"output": output, "text": batch["text"], "size": tt.num_rows(batch)})
-    joined = tt.cat(results, pad=0, scalars="stack")
+        outputs = (
+            {**batch, "output": model(**batch["inputs"], output_hidden_states=True)}
+            for batch in loader
+        )
+        joined = sampler.collect(outputs, pad=pad | {"output": 0})
 
-    output, sizes = joined["output"], joined["size"]
+    output = joined["output"]
     print(f"{type(output).__name__}, last hidden state {list(output.hidden_states[-1].shape)}")
-    print(f"loss: {(output.loss * sizes).sum() / sizes.sum():.4f}")
+    print(f"loss: {torch.nn.functional.cross_entropy(output.logits, joined['label']):.4f}")
     for row in tt.uncollate({"text": joined["text"], "scores": output.logits.softmax(1)}):
         score, label = row["scores"].max(0)
         print(f"{model.config.id2label[int(label)]} {score:.3f} {row['text']}")

@@ -1,6 +1,7 @@
 """Real Accelerate runs on two processes, for `test_frameworks.py`. Each rank writes what it saw."""
 
 import dataclasses
+import functools
 import json
 import sys
 from pathlib import Path
@@ -91,18 +92,40 @@ def prepared_batch_loader():
     return torch.cat(list(new_accelerator().prepare(loader))).tolist()
 
 
-def shared_twice():
-    loader = new_loader(ROWS, batch_sampler=tt.data.BatchSampler(ROWS, BATCH_SIZE))
+def rows_or_error(sampler, dispatch_batches=False, in_each_step=lambda: None, **options):
+    config = DataLoaderConfiguration(dispatch_batches=dispatch_batches)
+    loader = DataLoader(torch.arange(16), batch_sampler=sampler, **options)
+    rows = []
     try:
-        return len(list(new_accelerator().prepare(loader)))
+        for batch in Accelerator(cpu=True, dataloader_config=config).prepare(loader):
+            in_each_step()
+            rows += batch.tolist()
     except ValueError as error:
         return str(error)
+    return rows
+
+
+def unprepared():
+    new_accelerator()
+    sampler = tt.data.BatchSampler(16, 4, shuffle=True)
+    return sampler.collect(DataLoader(torch.arange(16), batch_sampler=sampler)).tolist()
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
+    new_accelerator()
+    new_sampler, whole = functools.partial(tt.data.BatchSampler, 16), {"rank": 0, "world_size": 1}
+    saved = new_sampler(4, **whole)
     runs = {
-        "shared twice": shared_twice(),
+        "shared twice": [
+            rows_or_error(new_sampler(4)),
+            rows_or_error(new_sampler(4), num_workers=1),
+            rows_or_error(new_sampler(4), dispatch_batches=True),
+        ],
+        "dispatched": rows_or_error(new_sampler(4, **whole), dispatch_batches=True),
+        "drop_last": rows_or_error(new_sampler(5, drop_last=True, **whole)),
+        "state": rows_or_error(saved, in_each_step=saved.state_dict),
+        "unprepared": unprepared(),
         "evaluation": evaluate(),
         "BatchLoader": prepared_batch_loader(),
     }

@@ -9,13 +9,16 @@ import numpy as np
 import torch
 
 import treetorch as tt
+from treetorch._arrays import kernels
 
 X, N, ROWS = torch.ones(8, 4), np.ones((8, 4), np.float32), torch.tensor([3, 1])
 NUMBER, LISTS = np.float32(2), [[1000, 2.5], [3000]]
 RAGGED, BROKEN = tt.Ragged(X, [0, 1, 3, 3, 8]), tt.Ragged(N, [0, 1, 3, 3, 8])
 BROKEN.offsets[-1] = 9
 SHARDS = tt.data.Shards([[X[:4], N[:4], RAGGED]] * 2)
+PLACES, BOUNDS = np.arange(6), np.array([0, 2, 6])
 INPUTS = [X, N, ROWS, NUMBER, *LISTS, LISTS[0][0], X.dtype, N.dtype, type(NUMBER), RAGGED.offsets]
+INPUTS += [PLACES, BOUNDS]
 
 # For each kernel, a call that works, and those that it gives up at each stage.
 GOOD = {
@@ -24,6 +27,7 @@ GOOD = {
     "shards and segments": lambda: (tt.index(SHARDS, ROWS), next(PADDED_EPOCH)),
     "join": lambda: (tt.cat([[X, N], [X, N]]), tt.collate([(N, NUMBER, 7), (X, NUMBER, 0.5)])),
     "pad": lambda: tt.collate([(X, LISTS[0]), (X[:2], LISTS[1])], pad=0),
+    "shuffle": lambda: kernels.shuffle(PLACES, BOUNDS, PLACES),
     "assign_": lambda: tt.assign_([X, N], ROWS, [NUMBER, X[:2]]),
 }
 BAD = {
@@ -32,6 +36,7 @@ BAD = {
     "shards and segments": [lambda: tt.index(SHARDS, [0, 99]), lambda: BROKEN[ROWS]],
     "join": [lambda: tt.cat([X, X, N]), lambda: tt.collate([1, 2**70])],
     "pad": [lambda: tt.collate([[1], [2, 2**70]], pad=0), lambda: tt.collate(LISTS, pad=1j)],
+    "shuffle": [lambda: tt.index(kernels.shuffle(PLACES + 1, BOUNDS, PLACES), 0)],
     "assign_": [lambda: tt.assign_([N, X], 0, [1, 1e39]), lambda: tt.assign_([N, X], 0, [1, X])],
 }
 LOADER = tt.BatchLoader([X.repeat(64, 1), N.repeat(64, 0)], 2, shuffle=True)

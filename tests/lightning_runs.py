@@ -8,13 +8,16 @@ from pathlib import Path
 
 import lightning
 import torch
+import torchmetrics
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.strategies import ModelParallelStrategy
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 import treetorch as tt
 
 ROWS, BATCH_SIZE, EPOCHS = 22, 4, 3  # three steps an epoch on each of two ranks
+EVALUATED_ROWS = 13
 LENGTHS, WEIGHTS = [2 + row % 3 * 2 for row in range(ROWS)], [row % 2 for row in range(ROWS)]
 
 
@@ -41,7 +44,7 @@ def data(cls=Batch):
 
 
 def batch_loader(cls=Batch):
-    return tt.BatchLoader(data(cls), BATCH_SIZE, shuffle=True, seed=3)
+    return tt.BatchLoader(data(cls), BATCH_SIZE, shuffle=True)
 
 
 def data_loader(cls=Batch):
@@ -107,7 +110,7 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1, momentum=0.5)
 
 
-def new_trainer(save_in=None, **options):
+def new_trainer(save_in=None, strategy="ddp", devices=2, **options):
     callbacks = []
     if save_in is not None:
         saving = {"dirpath": save_in, "save_top_k": -1, "auto_insert_metric_name": False}
@@ -117,8 +120,8 @@ def new_trainer(save_in=None, **options):
         ]
     return lightning.Trainer(
         accelerator="cpu",
-        devices=2,
-        strategy="ddp",
+        devices=devices,
+        strategy=strategy,
         max_epochs=EPOCHS,
         callbacks=callbacks,
         logger=False,
@@ -137,16 +140,56 @@ def fit(make_loader, *, loader=None, checkpoint=None, **options):
     return {"steps": model.steps, "weight": model.linear.weight.item()}
 
 
+class Evaluated(Model):
+    def __init__(self):
+        super().__init__(batch_loader)
+        self.mean = torchmetrics.MeanMetric()
+
+    def validation_step(self, batch, _):
+        super().validation_step(batch, _)
+        self.mean.update(batch.row)
+        self.log("mean", self.mean)
+        # Lightning averages the ranks' row counts in their dtype, so 13 rows need a float.
+        size = float(len(batch.row))
+        self.log("logged", batch.row.float().mean(), batch_size=size, sync_dist=True)
+
+
 def evaluate():
-    trainer, model = new_trainer(num_sanity_val_steps=0), Model(batch_loader)
-    loader = tt.BatchLoader(tt.index(data(), slice(1, None)), 6, uneven="exact")
+    """Of 13 rows, two steps of 6 would leave one to the first rank alone."""
+    trainer, model = new_trainer(), Evaluated()
+    loader = tt.BatchLoader(tt.index(data(), slice(EVALUATED_ROWS)), 6)
     trainer.fit(model, val_dataloaders=loader)
+    model.evaluated.clear()
+    [metrics] = trainer.validate(model, loader, verbose=False)
     trainer.test(model, loader, verbose=False)
-    predicted = tt.distributed.all_gather(tt.cat(trainer.predict(model, loader)))
-    return {"steps": model.steps, "rows": model.evaluated, "predicted": predicted.row.tolist()}
+    found = {"steps": model.steps, "rows": list(model.evaluated), "mean": metrics["mean"]}
+    found["predicted"] = loader.collect(trainer.predict(model, loader)).name
+    found["logged"] = metrics["logged"]
+    sampled = sampled_loader()
+    outputs = new_trainer(use_distributed_sampler=False).predict(model, sampled)
+    return {**found, "sampled": sampled.batch_sampler.collect(outputs).name}
+
+
+class Parallel(Model):
+    def configure_model(self):
+        pass
+
+
+def tensor_parallel():
+    def rows(**place):
+        model = Parallel(lambda: tt.BatchLoader(data(), BATCH_SIZE, shuffle=True, **place))
+        strategy = ModelParallelStrategy(data_parallel_size=1, tensor_parallel_size=2)
+        try:
+            new_trainer(strategy=strategy).fit(model)
+        except ValueError as error:
+            return str(error)
+        return model.steps
+
+    return {"default": rows(), "given": rows(rank=0, world_size=1)}
 
 
 def run_all(folder):
+    torch.seed()  # each rank draws another seed for it
     early = batch_loader()
     assert not torch.distributed.is_initialized()
     runs = {"built before the group": fit(None, loader=early), "evaluation": evaluate()}
@@ -157,6 +200,7 @@ def run_all(folder):
         runs[f"{name} frozen"] = train(functools.partial(make, FrozenBatch))
         for saved in CHECKPOINTS:
             runs[f"{name} {saved}"] = train(make, checkpoint=folder / name / f"{saved}.ckpt")
+    runs["tensor parallel"] = tensor_parallel()  # last, since its mesh stays
     (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(runs))
 
 

@@ -3,12 +3,12 @@
 import dataclasses
 import datetime
 import enum
-import json
 import sys
 from unittest import mock
 
 import numpy as np
 import pytest
+import ranks_epochs
 import torch
 import torch.distributed as dist
 from helpers import assert_equal, tree_error
@@ -168,23 +168,6 @@ def uses_a_subgroup(rank, size):
             collective(torch.ones(1), group=group)
 
 
-BUILT_BEFORE_THE_GROUP = tt.BatchLoader(torch.arange(6), 1)
-
-
-def a_loader_reads_its_rank_when_it_is_needed(rank, size):
-    assert len(BUILT_BEFORE_THE_GROUP) == 6 // size
-    assert tt.cat(BUILT_BEFORE_THE_GROUP).tolist() == list(range(rank, 6, size))
-    assert tt.cat(tt.BatchLoader(torch.arange(6), 1, world_size=1)).tolist() == list(range(6))
-
-
-def the_loader_finds_its_rank(rank, size):
-    loader = tt.BatchLoader(torch.arange(25), 2, shuffle=True, uneven="exact")
-    first = next(iter(loader))
-    resumed = tt.BatchLoader(torch.arange(25), 3, shuffle=True, uneven="exact")
-    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
-    assert sorted(all_gather(torch.cat([first, *resumed])).tolist()) == list(range(25))
-
-
 CHECKS = (
     gathers_uneven_rows,
     gathers_with_padding,
@@ -196,8 +179,7 @@ CHECKS = (
     reduces_exactly,
     sends_the_views_of_a_column_once,
     uses_a_subgroup,
-    a_loader_reads_its_rank_when_it_is_needed,
-    the_loader_finds_its_rank,
+    *ranks_epochs.CHECKS,
 )
 
 if __name__ == "__main__":

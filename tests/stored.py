@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import pickle
 import sys
 
@@ -33,11 +34,15 @@ def registered():
     return Registered(A, "text")
 
 
+def after_two_steps(loader):
+    list(itertools.islice(loader, 2))
+    return loader
+
+
 def loader_in_its_second_epoch():
     loader = tt.BatchLoader(rows(), 2, shuffle=True, seed=3)
     list(loader)
-    next(iter(loader))
-    return loader
+    return after_two_steps(loader)
 
 
 def ragged():
@@ -49,17 +54,17 @@ def shards():
 
 
 def orders_under_way():
-    grouped = tt.BatchLoader(shards(), pad={"ids": -1}, group_by="ids", max_tokens=4, shuffle=True)
-    weighted = tt.data.BatchSampler(6, 2, weights=B)
-    next(iter(grouped)), next(iter(weighted))
-    return [grouped, weighted]
+    options = {"group_by": "ids", "max_tokens": 4, "shuffle": True, "seed": 0}
+    grouped = tt.BatchLoader(shards(), pad={"ids": -1}, **options)
+    weighted = tt.data.BatchSampler(6, 2, weights=B, seed=0)
+    in_turn = tt.data.BatchSampler(13, 2, rank=1, world_size=2)
+    return list(map(after_two_steps, (grouped, weighted, in_turn)))
 
 
 def loader_of_sounds():
     sounds = tt.Column(torch.full((2, n), n) for n in (1, 3, 2, 3, 1))
-    loader = tt.BatchLoader(sounds, pad=0, group_by=(), max_tokens=6, shuffle=True)
-    next(iter(loader))
-    return loader
+    loader = tt.BatchLoader(sounds, pad=0, group_by=(), max_tokens=6, shuffle=True, seed=0)
+    return after_two_steps(loader)
 
 
 def flat_tree():
@@ -92,6 +97,7 @@ def everything():
         "shards": shards(),
         "orders": orders_under_way(),
         "collate_fn": functools.partial(tt.collate, pad=0),
+        "bound method": [tt.Ragged.from_rows, ragged().padded],
         "pad": tt.Pad(-1, dim=(0,), side="left", multiple_of=2),
         "structure of an empty TensorDict": tt.tree.structure(TensorDict({}, [2], device="meta")),
         "loader of sounds": loader_of_sounds(),

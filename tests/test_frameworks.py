@@ -9,6 +9,7 @@ import pytest
 import torch
 from helpers import run_python, tree_error
 from tiny_bert import TEXTS, new_model, new_tokenizer
+from torch.utils.data import DataLoader
 from transformers import (
     BertForTokenClassification,
     DataCollatorForTokenClassification,
@@ -69,12 +70,66 @@ def test_a_loader_may_be_built_before_lightning_starts_its_processes(lightning):
     assert_resumes(lightning, "batch_loader", "built before the group", 0)
 
 
-def test_lightning_validates_tests_and_predicts_each_row_once(lightning):
-    rows = list(range(1, lightning_runs.ROWS))
+def test_lightning_validates_tests_and_predicts_as_one_process_would(lightning):
+    rows = list(range(lightning_runs.EVALUATED_ROWS))
     for number, rank in enumerate(lightning):
-        assert rank["evaluation"]["steps"] == rank["batch_loader"]["steps"]
-        assert rank["evaluation"]["rows"] == rows[number::2] * (lightning_runs.EPOCHS + 1)
-        assert sorted(rank["evaluation"]["predicted"]) == rows
+        found = rank["evaluation"]
+        assert found["steps"] == rank["batch_loader"]["steps"]
+        assert found["rows"] == rows[number::2] * 2
+        assert found["mean"] == sum(rows) / len(rows)
+        assert found["predicted"] == list(map(str, rows))
+        assert found["sampled"] == list(map(str, range(lightning_runs.ROWS)))
+        assert found["logged"] == found["mean"]
+
+
+def test_ranks_that_share_a_model_under_lightning_must_be_given_their_rank(lightning):
+    first, second = (rank["tensor parallel"] for rank in lightning)
+    assert "data_parallel=1" in first["default"] and "Pass rank=" in first["default"]
+    assert first == second and len(first["given"]) == 6 * lightning_runs.EPOCHS
+
+
+class OnOneProcess(lightning_runs.Model):
+    def __init__(self, workers, saves_the_sampler):
+        self.sampler = tt.data.BatchSampler(lightning_runs.ROWS, 8, shuffle=True, seed=0)
+        dataset = tt.data.TreeDataset(lightning_runs.data())
+        options = {"collate_fn": tt.collate, "num_workers": workers}
+        super().__init__(lambda: DataLoader(dataset, batch_sampler=self.sampler, **options))
+        self.saves_the_sampler = saves_the_sampler
+
+    def on_save_checkpoint(self, checkpoint):
+        checkpoint["sampler"] = self.sampler.state_dict()
+
+    def on_load_checkpoint(self, checkpoint):
+        if self.saves_the_sampler:
+            self.sampler.load_state_dict(checkpoint["sampler"])
+
+
+def steps_of(model, checkpoint=None, **options):
+    trainer = lightning_runs.new_trainer(strategy="auto", devices=1, **options)
+    trainer.fit(model, ckpt_path=checkpoint)
+    return model.steps
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_lightning_resumes_a_data_loader_exactly_from_the_samplers_state(workers, tmp_path):
+    whole = steps_of(OnOneProcess(workers, True), save_in=tmp_path)
+    for name, steps in lightning_runs.CHECKPOINTS.items():
+        assert steps_of(OnOneProcess(workers, True), tmp_path / f"{name}.ckpt") == whole[steps:]
+    if workers:
+        with pytest.raises(ValueError, match=r"before epoch 1 was chosen.*on_save_checkpoint"):
+            steps_of(OnOneProcess(workers, False), tmp_path / "epoch0.ckpt")
+
+
+def test_lightning_overfits_one_batch_or_raises():
+    def model(shuffle):
+        return lightning_runs.Model(
+            lambda: tt.BatchLoader(lightning_runs.data(), 2, shuffle=shuffle)
+        )
+
+    steps = steps_of(model(False), overfit_batches=1, limit_val_batches=0)
+    assert [rows for _, rows in steps] == [[0, 1]] * lightning_runs.EPOCHS
+    with pytest.raises(ValueError, match="in a new order each epoch unless shuffle=False"):
+        steps_of(model(True), overfit_batches=1, limit_val_batches=0)
 
 
 @pytest.mark.parametrize("loader", lightning_runs.LOADERS)
@@ -110,7 +165,18 @@ def test_accelerate_resumes_exactly(accelerate, order, epoch, done):
 
 
 def test_a_sampler_does_not_let_accelerate_share_its_rows_again(accelerate):
-    assert all("Pass rank=0, world_size=1" in rank["shared twice"] for rank in accelerate)
+    for rank in accelerate:
+        assert all("Pass rank=0, world_size=1" in error for error in rank["shared twice"])
+        assert rank["unprepared"] == list(range(16))
+    assert sorted(accelerate[0]["dispatched"] + accelerate[1]["dispatched"]) == list(range(16))
+
+
+def test_accelerate_repeats_no_row_of_a_sampler_that_drops(accelerate):
+    assert accelerate[0]["drop_last"] + accelerate[1]["drop_last"] == list(range(10))
+
+
+def test_a_samplers_state_is_refused_while_accelerate_draws_ahead(accelerate):
+    assert all("resume with skip_first_batches" in rank["state"] for rank in accelerate)
 
 
 def test_gather_for_metrics_returns_each_row_once(accelerate):

@@ -11,8 +11,6 @@ import torch
 from helpers import FIXTURES, seeded, tree_error
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader
-from torchdata.stateful_dataloader import StatefulDataLoader
 
 import treetorch as tt
 from treetorch.data import BatchSampler
@@ -123,7 +121,8 @@ def test_a_state_resumes_exactly_on_any_world_size(kind, data, before, after, un
     epochs = [places(options, [list(alone)]) for _ in range(3)]
     steps = data.draw(st.integers(0, min(map(len, stopped))))
     list(map(list, stopped))
-    head = places(options, [list(itertools.islice(rank, steps)) for rank in stopped])
+    under_way = list(map(iter, stopped))
+    head = places(options, [list(itertools.islice(rank, steps)) for rank in under_way])
     state = stopped[0].state_dict()
     assert all(rank.state_dict() == state for rank in stopped)
     resumed = samplers({**options, "seed": 99}, after, state, uneven=uneven)
@@ -134,6 +133,100 @@ def test_a_state_resumes_exactly_on_any_world_size(kind, data, before, after, un
     assert rest == evened(epochs[1][done:], after, uneven, epochs[1])
     assert done <= len(head) or uneven == "drop" or steps < len(stopped[0])
     assert following == evened(epochs[2], after, uneven)
+
+
+def run_by_default(options, world_size, state, steps, lookers):
+    """Each rank's batches and state after that many steps. None if the rows cannot be shared."""
+    try:
+        ranks = samplers(options, world_size, state)
+        for rank, sampler in enumerate(ranks):
+            if rank in lookers and len(sampler):
+                next(iter(sampler), None)
+        under_way = list(map(iter, ranks))
+        by_rank = [list(itertools.islice(batches, steps)) for batches in under_way]
+    except ValueError as error:
+        assert not options["shuffle"] and "uneven=" in str(error)
+        return None
+    assert len(set(map(len, by_rank))) == 1 and all(flat(by_rank))
+    assert state or len(by_rank[0]) == min(steps, len(ranks[0]))
+    states = [rank.state_dict() for rank in ranks]
+    assert states == states[:1] * world_size
+    return by_rank, states[0]
+
+
+@each_kind
+@settings(max_examples=250)
+@given(st.data())
+def test_by_default_each_row_comes_once_over_any_stops_looks_and_world_sizes(kind, data):
+    options = data.draw(orders(kind))
+    whole = list(samplers(options)[0])
+    left, state = collections.Counter(flat(whole)), None
+    while left:
+        world_size, steps = data.draw(world_sizes), data.draw(st.integers(1, 12))
+        lookers = data.draw(st.sets(st.integers(0, world_size - 1)))
+        # The fewest steps that the rest takes, and whether it has a row for each batch of them.
+        if "lengths" in options:
+            batches = sum(any(row in left for row in batch) for batch in whole)
+        else:
+            batches = -(-left.total() // options["batch_size"])
+        can_be_even = -(-batches // world_size) * world_size <= left.total()
+        run = run_by_default(options, world_size, state, steps, lookers)
+        if run is None:
+            # A loader that could not share a whole epoch is refused when it is built.
+            assert not can_be_even or -(-len(whole) // world_size) * world_size > options["rows"]
+            return
+        by_rank, state = run
+        taken = collections.Counter(flat(flat(by_rank)))
+        assert taken <= left or not can_be_even
+        assert len(by_rank[0]) == min(steps, -(-batches // world_size))
+        for batch in flat(by_rank):
+            assert len(batch) <= (options["batch_size"] or options["rows"])
+            assert "lengths" not in options or any(set(batch) <= set(own) for own in whole)
+        left -= taken
+    assert not list(samplers(options, 1, state)[0]) or state["epoch"] == 1
+
+
+@each_kind
+@thorough
+@given(st.data(), world_sizes)
+def test_by_default_a_resumed_run_has_the_batches_of_one_that_was_not_stopped(kind, data, size):
+    options = {**data.draw(orders(kind)), "shuffle": True}
+    whole, _ = run_by_default(options, size, None, 99, ())
+    steps = data.draw(st.integers(0, len(whole[0])))
+    _, state = run_by_default(options, size, None, steps, ())
+    rest, _ = run_by_default(options, size, state, 99, ())
+    if options["rows"] >= len(whole[0]) * size:  # or else the rest may need no padding
+        assert rest == [batches[steps:] for batches in whole]
+    assert [len(batches) for batches in rest] == [len(whole[0]) - steps] * size
+
+
+def test_a_batch_is_cut_across_steps_if_the_last_ones_have_too_few_rows():
+    options = {"rows": 6, "lengths": [9, 3, 3, 3, 9, 9], "max_tokens": 9, "shuffle": True}
+    offsets = set()
+    for seed in range(12):
+        ranks = samplers({**options, "seed": seed}, 3)
+        under_way = list(map(iter, ranks))
+        first = flat(map(next, under_way))
+        state = ranks[0].state_dict()
+        assert sorted(first + flat(samplers(options, 1, state)[0])) == list(range(6))
+        offsets.add(state["offset"])
+    assert offsets == {0, 1, 2}
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_an_epoch_of_many_plans(kind, world_size):
+    numbers = np.arange(40_001) % 97
+    options = {"rows": len(numbers), "batch_size": 7, "shuffle": True}
+    options.update(
+        {"weighted": {"weights": numbers}, "grouped": {"lengths": numbers}}.get(kind, {})
+    )
+    [alone] = samplers({**options, "batch_size": 7 if kind == "grouped" else 10**5})
+    rows = flat(alone)
+    by_rank = list(map(list, samplers(options, world_size)))
+    found = places(options, by_rank)
+    assert (flat(found) if kind == "grouped" else found) == rows
+    assert kind == "weighted" or sorted(rows) == list(range(len(numbers)))
 
 
 @each_kind
@@ -158,7 +251,7 @@ LENGTHS = torch.randn(4000, generator=seeded()).mul(0.8).add(4).exp().long().tol
 
 @pytest.mark.parametrize("size", [{"batch_size": 16}, {"max_tokens": 2048}], ids=str)
 def test_grouped_batches_have_little_padding_and_differ_between_epochs(size):
-    sampler = BatchSampler(len(LENGTHS), lengths=LENGTHS, shuffle=True, **size)
+    sampler = BatchSampler(len(LENGTHS), lengths=LENGTHS, shuffle=True, seed=0, **size)
     first, second = list(sampler), list(sampler)
     widths = [max(LENGTHS[row] for row in batch) for batch in first]
     ranked = sorted(LENGTHS, reverse=True)
@@ -175,14 +268,15 @@ def test_a_budget_is_nearly_used_up(padded):
 
 
 def test_drop_last_does_not_always_drop_the_same_rows():
-    sampler = BatchSampler(9, 4, lengths=range(9), shuffle=True, drop_last=True)
+    sampler = BatchSampler(9, 4, lengths=range(9), shuffle=True, drop_last=True, seed=0)
     assert set(flat(flat(list(sampler) for _ in range(5)))) == set(range(9))
 
 
 @pytest.mark.parametrize("scale", [1e-320, 1, 1e307])
 def test_rows_are_drawn_in_proportion_to_their_weights(scale):
     weights = np.tile([0.0, 1, 3, 6], 5000) * scale
-    counts = collections.Counter(row % 4 for row in flat(BatchSampler(20_000, 64, weights=weights)))
+    sampler = BatchSampler(20_000, 64, weights=weights, seed=0)
+    counts = collections.Counter(row % 4 for row in flat(sampler))
     assert [counts[n] / 20_000 for n in range(4)] == pytest.approx([0, 0.1, 0.3, 0.6], abs=0.01)
 
 
@@ -213,6 +307,8 @@ def test_more_rows_than_multinomial_takes():
         ({"lengths": [1, 1, 1], "max_tokens": 0}, ValueError, "at least 1"),
         ({"batch_size": None}, TypeError, "pass batch_size, or max_tokens"),
         ({"rows": [1, 2, 3]}, TypeError, "rows"),
+        ({"rows": 2**62 + 1}, ValueError, "at most 2\\*\\*62 rows"),
+        ({"rows": 10**15, "batch_size": 10**14}, tt.TreeError, "Lower batch_size"),
     ],
 )
 def test_bad_options(options, error, message):
@@ -249,10 +345,19 @@ def test_a_state_of_version_1_suits_the_plain_order_only():
 
 
 @each_kind
-def test_a_stored_state_still_resumes(kind):
-    stored = json.loads((FIXTURES / "loader_state_v3.json").read_text())[kind]
+@pytest.mark.parametrize("version", [3, 4])
+def test_a_stored_state_still_resumes(kind, version):
+    stored = json.loads((FIXTURES / f"loader_state_v{version}.json").read_text())[kind]
     [sampler] = samplers(stored["options"], state=stored["state"])
-    assert [list(sampler), list(sampler)] == stored["epochs_that_follow"]
+    [again] = samplers(stored["options"], state=sampler.state_dict())
+    for resumed in (pickle.loads(pickle.dumps(sampler)), sampler, again):
+        assert [list(resumed), list(resumed)] == stored["epochs_that_follow"]
+
+
+def test_stored_states_of_several_ranks_and_of_many_rows():
+    for stored in json.loads((FIXTURES / "loader_state_v4.json").read_text())["shared"]:
+        ranks = samplers(stored["options"], len(stored["next_steps"]), stored["state"])
+        assert [list(itertools.islice(rank, 2)) for rank in ranks] == stored["next_steps"]
 
 
 def test_the_lengths_and_weights_are_read_at_the_call():
@@ -261,22 +366,6 @@ def test_the_lengths_and_weights_are_read_at_the_call():
     expected = list(map(list, pickle.loads(pickle.dumps(pair))))
     numbers[:] = numbers[::-1]
     assert list(map(list, pair)) == expected
-
-
-@pytest.mark.parametrize("workers", [0, 2])
-def test_as_the_batch_sampler_of_a_data_loader(workers):
-    def new(cls):
-        sampler = BatchSampler(99, lengths=LENGTHS[:99], max_tokens=1024, shuffle=True)
-        return cls(range(99), batch_sampler=sampler, collate_fn=list, num_workers=workers)
-
-    whole = new(DataLoader)
-    expected = [list(whole), list(whole)]
-    twin = new(DataLoader).batch_sampler
-    assert expected == [list(twin), list(twin)]
-    stopped, resumed = new(StatefulDataLoader), new(StatefulDataLoader)
-    head = list(itertools.islice(stopped, 3))
-    resumed.load_state_dict(stopped.state_dict())
-    assert [head + list(resumed), list(resumed)] == expected
 
 
 def sounds(shape_of):

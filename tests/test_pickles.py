@@ -1,7 +1,10 @@
 """The pickles of every release load, and work."""
 
 import collections
+import copy
+import io
 import pickle
+import sys
 
 import numpy as np
 import optree
@@ -20,7 +23,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "v6", "v7", "now"])
+@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
@@ -47,6 +50,7 @@ def test_structures(loaded):
     assert tt.tree.unflatten(loaded["set structure"], [3, 4]) == [{3}, collections.deque([4])]
     named = tt.tree.unflatten(loaded["column structure"], tt.tree.leaves(stored.named_rows()))
     assert named.get("name").tolist() == ["a", "b"]
+    assert loaded["column structure"] == tt.tree.structure(stored.named_rows())
 
 
 def test_the_structures_of_torch_and_optree(loaded):
@@ -62,11 +66,76 @@ def test_datasets(loaded):
     assert loaded["dataset of a TensorDict"][1]["name"] == "b"
 
 
+def is_of_torchs_shuffle(loaded):
+    return "bound method" not in loaded  # that came with version 8, as did the computed order
+
+
+def place_of(loader):
+    return loader.epoch, loader.state_dict()["position"]
+
+
 def test_a_loader_goes_on(loaded):
     again = pickle.loads(pickle.dumps(loaded["loader"]))
+    if is_of_torchs_shuffle(loaded):
+        assert place_of(again) == (1, 2)
+        assert ["".join(tt.cat(again)["name"]) for _ in range(2)] == ["acdbef", "feabcd"]
+        return
     expected = stored.loader_in_its_second_epoch()
-    assert again.state_dict() == expected.state_dict()
+    assert again.state_dict() == expected.state_dict() and place_of(again) == (1, 4)
     tt.tree.assert_close(list(again), list(expected))
+
+
+class Names(pickle.Unpickler):
+    """Notes what a pickle asks of treetorch."""
+
+    def find_class(self, module, name):
+        if module.startswith("treetorch"):
+            self.found.add((module, name))
+        return super().find_class(module, name)
+
+
+def test_a_new_pickle_names_only_public_things(loaded):
+    public = [value for (_, name), value in loaded["public"].items() if name != "AmbiguityWarning"]
+    reader = Names(io.BytesIO(pickle.dumps({**loaded, "warning": None, "public": public})))
+    reader.found = set()
+    reader.load()
+    assert len(reader.found) > 50
+    for module, name in reader.found:
+        assert sys.modules[module] in stored.MODULES and "._" not in name
+        assert name.partition(".")[0] in sys.modules[module].__all__
+
+
+class Scaled(tt.data.TreeDataset):
+    def __init__(self, tree, factor):
+        super().__init__(tree)
+        self.factor = factor
+
+    def __getitem__(self, idx):
+        return super().__getitem__(idx) * self.factor
+
+
+class WithoutItsFile(Scaled):
+    def __getstate__(self):
+        return {**vars(self), "file": None}
+
+
+class Tagged(tt.BatchLoader):
+    def __getstate__(self):
+        return {**vars(self), "tag": 1}
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_subclass_keeps_its_attributes(clone):
+    for cls in (Scaled, WithoutItsFile):
+        assert clone(cls(tt.data.Shards([B, B]), 3))[7] == 3
+    loader = Tagged(B, 2, shuffle=True)
+    assert_equal(list(clone(loader)), list(loader))
+
+
+def test_shards_of_jagged_tensors_stay_jagged():
+    jagged = stored.ragged().to_nested()
+    again = pickle.loads(pickle.dumps(tt.data.Shards([jagged, jagged])))
+    assert [row.tolist() for row in tt.index(again, [5, 0]).unbind()] == [[1, 2, 3], [0]]
 
 
 def test_public_names(loaded):
@@ -89,7 +158,11 @@ def test_a_device_and_a_later_dimension(loaded):
     if "loader of sounds" not in loaded:
         pytest.skip("they came with version 7")
     assert tt.tree.unflatten(loaded["structure of an empty TensorDict"], []).device.type == "meta"
-    tt.tree.assert_close(list(loaded["loader of sounds"]), list(stored.loader_of_sounds()))
+    sounds = loaded["loader of sounds"]
+    if is_of_torchs_shuffle(loaded):
+        assert [batch[:, 0, 0].tolist() for batch in sounds] == [[2, 1, 1], [3, 3]]
+    else:
+        tt.tree.assert_close(list(sounds), list(stored.loader_of_sounds()))
 
 
 def test_ragged_rows_shards_and_orders(loaded):
@@ -99,6 +172,11 @@ def test_ragged_rows_shards_and_orders(loaded):
     tt.tree.assert_close(tt.tree.unflatten(loaded["ragged structure"], [B]), stored.ragged())
     tt.tree.assert_close(tt.index(loaded["shards"], [5, 3]), tt.index(stored.shards(), [5, 3]))
     again = pickle.loads(pickle.dumps(loaded["orders"]))
+    if is_of_torchs_shuffle(loaded):
+        assert list(map(place_of, again)) == [(0, 1), (0, 2)]
+        assert ["".join(batch["name"]) for batch in again[0]] == ["b", "aacc", "b", "dd"]
+        assert list(again[1]) == [[3, 3], [4, 3], [5, 4]]
+        return
     for order, expected in zip(again, stored.orders_under_way(), strict=True):
         assert order.state_dict() == expected.state_dict()
         tt.tree.assert_close(list(order), list(expected))

@@ -11,6 +11,8 @@ import torch
 from helpers import ROOT, needs_tracing, run_python
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from treetorch._collate.rules import added_to_torch_map
 from treetorch._tree import torch_private
@@ -172,3 +174,16 @@ optional = "attr pydantic lightning accelerate torchdata torch_geometric pandas 
 print(*{"torch._dynamo", "tensordict", "transformers", *optional} & set(sys.modules))
 """
     assert run_python("-c", script).split() == []
+
+
+@pytest.mark.parametrize("cls", [DataLoader, StatefulDataLoader])
+def test_what_an_iterator_of_a_data_loader_shows(cls):
+    assert torch_private.read_ahead_of(iter(cls(range(4)))) == (0, True)
+    batches = iter(cls(range(4), num_workers=2, prefetch_factor=3))
+    assert torch_private.read_ahead_of(batches) == (6, True)
+    before, _, after = (
+        torch_private.has_reached_its_end(batches),
+        list(batches),
+        torch_private.has_reached_its_end(batches),
+    )
+    assert (before, after) == ((None, None) if cls is DataLoader else (False, True))

@@ -32,6 +32,11 @@ class Watched:
     def join(self, *args):
         return self._attempt("join", *args)
 
+    def shuffle(self, *args):
+        result = self.compiled.shuffle(*args)
+        self.outcomes["shuffle"].append(result is not None)
+        return result
+
     def write(self, *args):
         self.outcomes["write"].append(self.compiled.write(*args))
         return self.outcomes["write"][-1]
@@ -51,7 +56,7 @@ class Watched:
         return mock.Mock(padded=padded, **known)
 
 
-KERNELS = ("gather", "segments", "join", "pad", "write")
+KERNELS = ("gather", "segments", "join", "pad", "write", "shuffle")
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ from ._describe import describe
 from ._mixin import TensorContainerMixin
 from ._move.convert import detach, from_numpy, pin_memory, to_numpy
 from ._move.move import to, to_
-from ._public_names import name_publicly
+from ._pickles import name_publicly
 from ._rows.assign import assign_
 from ._rows.index import index, num_rows, split
 from ._rows.join import cat, stack

@@ -56,3 +56,9 @@ def check_generator(generator: object) -> None:
 def usable_device(device: torch.device | str | int | None) -> torch.device | None:
     """Allocating there raises at once for a device that is missing, and fills in its index."""
     return None if device is None else torch.empty(0, device=device).device
+
+
+def check_device(device: torch.device | str | int | None) -> None:
+    """For later use. To allocate on "cuda" now would give every rank a context on the first GPU."""
+    if not (str(device) == "cuda" and torch.cuda.is_available()):
+        usable_device(device)

@@ -11,12 +11,12 @@ from typing import Any
 from ._arrays.segments import Segments
 from ._arrays.sharded import Sharded
 from ._batches.loader import BatchLoader
-from ._batches.orders import RowOrder
-from ._batches.progress import Cursor, Progress
-from ._rows.kinds import ARRAY, COLUMN, CONSTANT
+from ._rows.kinds import ARRAY, COLUMN, CONSTANT, Kind
+from ._rows.pickling import stored_rows
 from ._rows.rows import Rows
-from ._tree.column import CopiedColumn
+from ._tree.column import Column, CopiedColumn
 from ._tree.treedef import TreeDef, structure_in
+from .data import BatchSampler
 
 State = dict[str, Any]
 
@@ -43,10 +43,11 @@ _MODULES = {
 _LOST_NAMES = {
     "_batches.loader": ["_Cursor"],
     "_rows.rows": ["num_rows"],
+    "_tree.nodes.tensordicts": ["_Layout"],
     "_tree.treedef": ["_restore"],
 }
 # Up to version 2, a loader kept its rows in a `batches.BatchSource`, with a reader for each leaf.
-_READER_KINDS = {
+_READER_KINDS: dict[str, Kind] = {
     "Reader": CONSTANT,
     "_TensorReader": ARRAY,
     "_NumpyReader": ARRAY,
@@ -67,25 +68,28 @@ def keep_loading() -> None:
     vars(sys.modules[str(__package__)])["__getattr__"] = _retired_class
     _upgrade_states(Rows, _upgrade_rows)
     _upgrade_states(BatchLoader, _upgrade_loader)
+    _upgrade_states(BatchSampler, _upgrade_loader)
 
 
 def _stand_in() -> types.ModuleType:
     """A module with every name that an old pickle may ask for."""
-    stand_in = types.ModuleType(f"{__package__}._retired")
-    names = vars(stand_in)
+    names: State = {}
     for suffix in ("", ".data", ".distributed", ".func", ".tree", ".utils"):
-        public = vars(sys.modules[f"{__package__}{suffix}"])
+        public: State = vars(sys.modules[f"{__package__}{suffix}"])
         names.update({name: public[name] for name in public["__all__"]})
     names.update({cls.__name__: cls for cls in (CopiedColumn, Rows, Segments, Sharded)})
     # Pickle fills these with the attributes that they had, for the upgrades below to read.
-    names.update({name: type(name, (), {}) for name in (*_READER_KINDS, "BatchSource", "_Cursor")})
-    names.update(__file__=__file__, _Layout=_Layout, _restore=_restore)
+    retired = (*_READER_KINDS, "BatchSource", "Cursor", "GroupedOrder", "RowOrder", "_Cursor")
+    names.update({name: type(name, (), {}) for name in retired})
+    names.update(__file__=__file__, Progress=_progress, _Layout=_Layout, _restore=_restore)
+    stand_in = types.ModuleType(f"{__package__}._retired")
+    stand_in.__dict__.update(names)
     return stand_in
 
 
 def _upgrade_states(cls: Any, upgrade: Callable[[State], State]) -> None:
     """Pickle hands an old state to today's class, so the upgrade goes before its `__setstate__`."""
-    set_state = getattr(cls, "__setstate__", lambda self, state: vars(self).update(state))
+    set_state = getattr(cls, "__setstate__", lambda self, state: self.__dict__.update(state))
     cls.__setstate__ = lambda self, state: set_state(self, upgrade(state))
 
 
@@ -103,9 +107,9 @@ class _Layout:
         return fields
 
 
-def _restore(*state_and_count: Any) -> TreeDef:
+def _restore(cls: type | None, metadata: Any, children: list[TreeDef], _leaves: int) -> TreeDef:
     treedef = TreeDef(None)
-    treedef.__setstate__(state_and_count[:3])
+    treedef.__setstate__((Column if cls is CopiedColumn else cls, metadata, children))
     return treedef
 
 
@@ -114,39 +118,80 @@ def _upgrade_rows(state: State) -> State:
     return {**state, "structure": structure}
 
 
-def _upgrade_loader(state: State) -> State:
-    """The attributes of a `BatchLoader`, from those of any version."""
-    if "_source" in state:
-        state = _with_rows(state)
-    if "_cursor" in state:
-        state = _with_progress(state)
-    return state if "_order" in state else _with_order(state)
+def _upgrade_loader(old: State) -> State:
+    """Of a `BatchLoader` or a `BatchSampler`. What is left of `old` belongs to a subclass."""
+    if "_seed" not in old:
+        return old
+    stored: State = {"seed_is_drawn": False, "follows_group": old.pop("_follows_group", False)}
+    stored.update({name: old.pop(f"_{name}") for name in ("rank", "world_size", "uneven")})
+    if "_source" in old:
+        source = old.pop("_source")
+        old.update(_rows=_rows_of(source, old["_count"]), _device=source.device)
+    if "_rows" in old:
+        stored["data"] = stored_rows(old.pop("_rows"))
+        stored.update(
+            {name: old.pop(f"_{name}", None) for name in ("pad", "device", "shared_size")}
+        )
+    order = old.pop("_order", None) or _only_order(old)
+    stored.update(order=_plain_order(order), **_batching_of(order))
+    upcoming, stored["left_at"] = old.pop("_progress", None) or _progress_of(old.pop("_cursor"))
+    if stored["left_at"]:  # its position counted a short last step as a full one
+        end = getattr(order, "length", order.identity["rows"])
+        stored["left_at"]["position"] = min(stored["left_at"]["position"], end)
+    # No fingerprint of torch's shuffling was kept, as in a state of version 1.
+    stored["state"] = {"version": 3, **order.identity, **upcoming, "order": None}
+    stored["state"]["seed"] = old.pop("_seed")
+    return {**old, "treetorch": stored}
 
 
-def _with_order(state: dict[str, Any]) -> dict[str, Any]:
-    """Up to version 4, there was one kind of order, and no padding."""
-    order = RowOrder(*map(state.pop, ("_count", "_batch_size", "_shuffle", "_drop_last")))
-    return {**state, "_order": order, "_pad": None}
+def _plain_order(order: Any) -> tuple[str, State]:
+    identity = order.identity
+    fields = {"rows": identity["rows"]}
+    if identity["lengths"] is not None:
+        fields.update(buckets=order.buckets, cuts=order.cuts, budget=identity["budget"])
+        fields.update(shuffle=identity["shuffle"], lengths_digest=identity["lengths"])
+        return "grouped", fields
+    if identity["weights"] is not None:
+        fields.update(thresholds=order.thresholds, weights_digest=identity["weights"])
+        return "weighted", fields
+    return "shuffled" if identity["shuffle"] else "sequential", fields
 
 
-def _with_progress(state: dict[str, Any]) -> dict[str, Any]:
-    """Up to version 3, one cursor said whether a pass had taken it, and the rank was fixed."""
-    old = state.pop("_cursor")
-    cursor = Cursor(old.epoch, old.position)
-    progress = Progress(Cursor(old.epoch + 1), cursor) if old.is_taken else Progress(cursor)
-    return {**state, "_progress": progress, "_follows_group": False}
+def _batching_of(order: Any) -> State:
+    if budget := order.identity["budget"]:
+        return {"batch_size": budget["batch_size"], "drop_last": budget["drop_last"]}
+    return {"batch_size": order.step, "drop_last": order.drop_last}
 
 
-def _with_rows(state: dict[str, Any]) -> dict[str, Any]:
-    source = state.pop("_source")
-    rows: Any = object.__new__(Rows)
-    rows.__setstate__(
-        {
-            "leaves": [reader.leaf for reader in source.readers],
-            "kinds": [_READER_KINDS[type(reader).__name__] for reader in source.readers],
-            "treedef": source.treedef,
-            "dim": 0,
-            "count": state["_count"],
-        }
+def _only_order(old: State) -> Any:
+    """Up to version 4, there was one kind of order."""
+    identity = dict.fromkeys(("lengths", "weights", "budget"))
+    identity.update(rows=old.pop("_count"), shuffle=old.pop("_shuffle"))
+    step, drop_last = old.pop("_batch_size"), old.pop("_drop_last")
+    return types.SimpleNamespace(identity=identity, step=step, drop_last=drop_last)
+
+
+def _progress(upcoming: object, current: object) -> tuple[State, State | None]:
+    """The cursors of the next pass, and of one that was left."""
+    if current is None:
+        return vars(upcoming), None
+    skipped = max(vars(upcoming)["epoch"] - vars(current)["epoch"] - 1, 0)
+    return vars(upcoming), {**vars(current), "epochs_skipped": skipped}
+
+
+def _progress_of(cursor: Any) -> tuple[State, State | None]:
+    """Up to version 3, one cursor said whether a pass had taken it."""
+    place = {"epoch": cursor.epoch, "position": cursor.position, "epochs_skipped": 0}
+    return (
+        ({**place, "epoch": cursor.epoch + 1, "position": 0}, place)
+        if cursor.is_taken
+        else (place, None)
     )
-    return {**state, "_rows": rows, "_device": source.device}
+
+
+def _rows_of(source: Any, count: int) -> Rows:
+    rows = object.__new__(Rows)
+    rows.leaves = [reader.leaf for reader in source.readers]
+    rows.kinds = [_READER_KINDS[type(reader).__name__] for reader in source.readers]
+    rows.structure, rows.dim, rows.count = structure_in(source.treedef), 0, count
+    return rows

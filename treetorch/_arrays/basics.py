@@ -13,7 +13,7 @@ from .._tree.errors import Fault
 K = TypeVar("K")
 
 # Positions of rows, from 0 up. A range is of consecutive ones.
-Order = torch.Tensor | range
+Positions = torch.Tensor | range
 
 # Times, and records that may hold them. NumPy joins them in the finest unit, where one may wrap.
 WRAPPING_KINDS = "MmV"
@@ -65,12 +65,15 @@ def gather(array: Array, positions: torch.Tensor, dim: int = 0) -> Any:
     return take(array, along(dim, positions))
 
 
-def as_positions(order: Order) -> torch.Tensor:
-    if isinstance(order, range):
+def as_positions(positions: Positions) -> torch.Tensor:
+    if isinstance(positions, range):
         return torch.arange(
-            order.start, order.start + len(order) * order.step, order.step, device="cpu"
+            positions.start,
+            positions.start + len(positions) * positions.step,
+            positions.step,
+            device="cpu",
         )
-    return order
+    return positions
 
 
 def length_of(span: range) -> int:

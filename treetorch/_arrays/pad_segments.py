@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import kernels
-from .basics import Order, as_tensor, torch_dtype
+from .basics import Positions, as_tensor, torch_dtype
 from .memory import MEMORY
 from .pad import Fill
 from .pad_samples import Padding
@@ -33,7 +33,7 @@ class SegmentPadder:
             item = bytes(value.view(torch.uint8).tolist())
             self.for_kernel = item, pad.multiple_of or 1, width, pad.side == "left"
 
-    def take(self, source: Segments | Sharded, wanted: Order) -> Tensor:
+    def take(self, source: Segments | Sharded, wanted: Positions) -> Tensor:
         count = len(wanted) if isinstance(wanted, range) else wanted.numel()
         if self.for_kernel is not None and count <= self.most_rows:
             batch: Tensor | None = kernels.gather_segments(source, wanted, self.for_kernel)

@@ -11,7 +11,7 @@ from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief
 from . import kernels
 from .basics import (
-    Order,
+    Positions,
     as_positions,
     as_tensor,
     gather,
@@ -59,7 +59,7 @@ class Segments(NamedTuple):
         return starts, stops - starts
 
 
-def take_segments(source: Segments | Sharded, wanted: Order) -> Segments:
+def take_segments(source: Segments | Sharded, wanted: Positions) -> Segments:
     """A copy of those rows."""
     taken = kernels.gather_segments(source, wanted, None)
     return _gather(source, as_positions(wanted)) if taken is None else Segments(*taken)

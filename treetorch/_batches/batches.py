@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_generator, integer, usable_device
-from .._arrays.basics import Order
 from .._arrays.pad_spec import PadOption
+from .._orders.order import Given, Order, Sequential
+from .._orders.shares import Batching, share_of
+from .._orders.torch_shuffle import permutation
 from .._rows.kinds import ARRAY, Kind
 from .._rows.parts import normalise, positions_in
 from .._rows.rows import Rows
@@ -18,8 +20,6 @@ from .._tree.classes import Array
 from .._tree.errors import BadArgument, Fault, brief, named_lazily, verb
 from .._tree.structure import each_leaf
 from .padding import padders_for
-from .plan import even_plan
-from .shuffling import permutation
 from .source import BatchSource
 
 T = TypeVar("T")
@@ -89,18 +89,17 @@ def iter_batches(
     rows = nonempty_rows(data, integer("dim", dim))
     padders = padders_for(rows, pad)
     source = BatchSource(rows, usable_device(device), padders, copy=copy)
-    order = permutation(rows.count, generator) if shuffle else _chosen(indices, rows.count)
-    if drop_last:
-        order = order[: len(order) - len(order) % batch_size]
-    plan = even_plan(order, batch_size)
-    batches: Any = Batches(named_lazily("iter_batches", source.batches(plan)))
-    batches.total = len(plan.starts)
+    if shuffle:
+        order: Order = Given(rows.count, permutation(rows.count, generator))
+    else:
+        order = Sequential(rows.count) if indices is None else _chosen(indices, rows.count)
+    share = share_of(order, Batching(batch_size, bool(drop_last)))
+    batches: Any = Batches(named_lazily("iter_batches", source.batches(share.plans())))
+    batches.total = share.steps
     return batches  # type: ignore[no-any-return]
 
 
-def _chosen(indices: object, count: int) -> Order:
-    if indices is None:
-        return range(count)
+def _chosen(indices: object, count: int) -> Given:
     vector = normalise(indices, count)
     if not (isinstance(vector, Tensor) and vector.ndim == 1):
         raise BadArgument(TypeError, f"indices must be a vector of rows, got {brief(indices)}.")
@@ -108,7 +107,7 @@ def _chosen(indices: object, count: int) -> Order:
         positions: Any = positions_in([vector], count, "indices")
     except IndexError as error:
         raise Fault("bad indices", f"{error}.") from error
-    return positions.clone()  # type: ignore[no-any-return]
+    return Given(count, positions.clone())
 
 
 def nonempty_rows(data: object, dim: int = 0) -> Rows:

@@ -2,22 +2,25 @@
 
 import copy
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
 
-from .._arguments import usable_device
+from .._arguments import check_device, usable_device
 from .._arrays.pad_spec import PadOption
+from .._orders.epochs import Epochs
+from .._orders.grouped import Grouped
+from .._orders.options import order_for
+from .._orders.order import Order
+from .._orders.shares import Share
+from .._rows.pickling import restored_rows, stored_rows
 from .._rows.shards import Shards
 from .._tree.classes import Array
-from .._tree.errors import named_lazily, verb
+from .._tree.errors import verb
 from .batches import nonempty_rows
-from .epochs import Epochs
-from .order_options import order_for
-from .orders import EpochOrder, GroupedOrder
+from .digest import digest_of
 from .padding import grouping_for, padders_for
-from .plan import Plan
 from .source import BatchSource
 
 T = TypeVar("T")
@@ -26,24 +29,28 @@ T = TypeVar("T")
 class BatchLoader(Epochs, Generic[T]):
     """Batches of `data`, epoch after epoch, resumable and shared between processes.
 
-    Each iteration is a new epoch with its own order, which depends on `seed` and `epoch` alone.
-    The ranks take its rows in turn, or with `group_by` its batches, so a state resumes on any
-    world size.
+    Each iteration is a new epoch with its own order, which depends on `seed` and `epoch` alone. A
+    look at one batch, as by `next(iter(loader))`, changes nothing. The ranks take the rows in turn,
+    or with `group_by` the batches, so a state resumes on any world size.
 
     Args:
         data: A tree or `Shards`, as for `iter_batches`. Every rank passes all of it.
         batch_size: Rows in a batch, on each rank. With `max_tokens`, the most rows.
         shuffle: Reshuffle each epoch.
-        seed: The same on every rank.
-        drop_last: Leave out each rank's last batch if it is not full. With `group_by`, leave out
-            the rows that do not fill a batch.
-        device: Deliver the tensors there.
-        rank: By default that of `torch.distributed`, or 0.
+        seed: The same on every rank. By default it is drawn from torch's generator when the loader
+            is built. In a process group, or with a `rank`, the default is 0.
+        drop_last: Leave out a last step in which not every rank would get a full batch. With
+            `group_by`, also leave out the rows that do not fill a batch.
+        device: Deliver the tensors there. `"cuda"` is the one that is current when a pass starts.
+        rank: By default that of `torch.distributed`, or 0. The ranks then check that they all run
+            the same pass.
         world_size: By default that of `torch.distributed`, or 1. If you pass neither, both are
-            read when they are needed, so the process group may be made after the loader.
-        uneven: If the rows, or with `group_by` the batches, do not divide among the ranks, `"pad"`
-            repeats the epoch's first few and `"drop"` leaves out its last few, so that all ranks
-            take as many steps. `"exact"` yields each exactly once.
+            read when they are needed, so the process group may be made after the loader. With 1,
+            this process gets every row.
+        uneven: For rows, or with `group_by` batches, that do not divide among the ranks. By default
+            the last batches get smaller, so that each row comes once and all ranks take as many
+            steps. `"pad"` repeats the epoch's first few, `"drop"` leaves out its last few, and
+            `"exact"` lets a rank take a step fewer.
         pad: As for `iter_batches`.
         group_by: The name or path of a `Ragged` or a column of sequences. Rows of like length in
             it share a batch. That is their size in the dimension that is padded, or that differs.
@@ -58,7 +65,8 @@ class BatchLoader(Epochs, Generic[T]):
         >>> list(tt.BatchLoader(data, pad=0, group_by="ids", max_tokens=6))
         [{'ids': tensor([[2, 2, 2], [4, 4, 0]])}, {'ids': tensor([[1], [3]])}]
         >>> loader = tt.BatchLoader(torch.arange(6), 2)
-        >>> next(iter(loader))
+        >>> epoch = iter(loader)
+        >>> next(epoch)
         tensor([0, 1])
         >>> resumed = tt.BatchLoader(torch.arange(6), 2)
         >>> resumed.load_state_dict(loader.state_dict())
@@ -67,7 +75,9 @@ class BatchLoader(Epochs, Generic[T]):
     """
 
     batch_sampler = None  # Lightning reads this of whatever has a `sampler`
+    _name = "BatchLoader"
     _shared_size: int | None = None
+    _own_attributes = (*Epochs._own_attributes, "_rows", "_pad", "_device", "_shared_size")
 
     @verb
     def __init__(
@@ -76,19 +86,20 @@ class BatchLoader(Epochs, Generic[T]):
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         drop_last: bool = False,
         device: torch.device | str | int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        uneven: Literal["pad", "drop", "exact"] = "pad",
+        uneven: Literal["pad", "drop", "exact"] | None = None,
         pad: PadOption = None,
         group_by: Hashable | None = None,
         max_tokens: int | None = None,
         weights: Array | Sequence[float] | None = None,
     ) -> None:
         self._rows, self._pad = nonempty_rows(data), copy.copy(pad)
-        self._device = usable_device(device)
+        check_device(device)
+        self._device = device
         padders = padders_for(self._rows, pad)
         lengths, padded = None, False
         if group_by is not None:
@@ -105,20 +116,46 @@ class BatchLoader(Epochs, Generic[T]):
             weights=weights,
             lengths_option="group_by",
         )
-        super().__init__(order, seed, rank, world_size, uneven)
-
-    def _order_of(self, state: Mapping[str, Any]) -> EpochOrder:
-        """A stored run may have grouped these rows by their first dimension. It goes on so."""
-        own = self._order.identity
-        if self._shared_size is None or own["lengths"] == state.get("lengths"):
-            return self._order
-        options = {**own["budget"], "shuffle": own["shuffle"]}
-        earlier = GroupedOrder(np.full(self._rows.count, self._shared_size, np.int64), **options)
-        return earlier if earlier.identity["lengths"] == state.get("lengths") else self._order
+        super().__init__(order, batch_size, drop_last, uneven, seed, rank, world_size)
 
     def __iter__(self) -> Iterator[T]:
-        return self._new_pass(lambda plan: named_lazily("BatchLoader", self._read(plan)))
+        return self._new_pass().run(self._read)
 
-    def _read(self, plan: Plan) -> Iterator[T]:
-        source = BatchSource(self._rows, self._device, padders_for(self._rows, self._pad))
-        return source.batches(plan)
+    def _read(self, share: Share) -> Iterator[T]:
+        padders = padders_for(self._rows, self._pad)
+        return BatchSource(self._rows, usable_device(self._device), padders).batches(share.plans())
+
+    def _data_digest(self) -> str:
+        return digest_of(self._rows)
+
+    def _order_of(self, state: Mapping[str, Any]) -> Order:
+        """A stored run may have grouped these rows by their first dimension. It goes on so."""
+        own = self._built_order.identity
+        if self._shared_size is None or own["lengths"] == state.get("lengths"):
+            return self._built_order
+        options = {**own["budget"], "shuffle": own["shuffle"]}
+        earlier = Grouped.of(np.full(own["rows"], self._shared_size, np.int64), **options)
+        return earlier if earlier.lengths_digest == state.get("lengths") else self._built_order
+
+    def _stored(self) -> dict[str, Any]:
+        options = {"pad": self._pad, "device": self._device, "shared_size": self._shared_size}
+        return {**super()._stored(), **options, "data": stored_rows(self._rows)}
+
+    def _restore(self, stored: dict[str, Any]) -> None:
+        self._rows, self._pad = restored_rows(stored["data"]), stored["pad"]
+        self._device, self._shared_size = stored["device"], stored["shared_size"]
+        super()._restore(stored)
+
+    def __repr__(self) -> str:
+        # Lightning's refusal of `overfit_batches` shows this, and nothing else of the cause.
+        order = ", in a new order each epoch unless shuffle=False" * self._order.is_random
+        return f"<BatchLoader of {self._rows.count} rows{order}>"
+
+    if not TYPE_CHECKING:
+
+        @property
+        def dataset(self):
+            # To overfit, Lightning turns off the shuffling of whatever has a `dataset`, or raises
+            # if it cannot. Anything else it lets go on shuffling, though it says that it does not.
+            if not self._order.is_random:
+                raise AttributeError("dataset")

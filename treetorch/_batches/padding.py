@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .._arrays.basics import (
-    Order,
+    Positions,
     as_tensor,
     has_values,
     is_number_sequence,
@@ -36,7 +36,7 @@ from .._tree.structure import each_leaf, leaf_paths
 
 class Padder(NamedTuple):
     fill: Fill
-    take: Callable[[Order], object]  # those rows of its leaf, padded
+    take: Callable[[Positions], object]  # those rows of its leaf, padded
 
 
 def padders_for(rows: Rows, pad: PadOption) -> list[Padder | None]:
@@ -63,7 +63,7 @@ def _padder_for(leaf: Any, kind: Kind, fill: Fill | None) -> Padder | None:
     if kind != ARRAY or fill.declared is None or not is_numeric(model_of(leaf)):
         return None
 
-    def take(wanted: Order) -> object:
+    def take(wanted: Positions) -> object:
         return pad_alike([take_rows(leaf, kind, wanted)], fill, 0)[0]
 
     take(range(0))
@@ -105,7 +105,7 @@ def _for_sequences(leaf: Any, kind: Kind, fill: Fill) -> Padder | None:
     _check_objection(leaf, kind, fill, blank.dtype)
     collator = LeafCollator(Padding("right", 1), ragged=False, shares=False)
 
-    def take(wanted: Order) -> object:
+    def take(wanted: Positions) -> object:
         taken: Any = take_rows(leaf, kind, wanted, copy=False)
         if all(map(_is_blank, taken)):  # they have no say in the dtype
             taken = [blank if np.ndim(x) == 1 else blank.new_empty(x.shape) for x in taken]

@@ -8,9 +8,11 @@ import torch
 
 from .._arguments import check_generator, check_trees, integer
 from .._arrays import kernels
-from .._arrays.basics import Order
+from .._arrays.basics import Positions
 from .._arrays.pad import named_fills
 from .._arrays.pad_spec import PadOption
+from .._orders.shares import even_plan
+from .._orders.torch_shuffle import permutation
 from .._rows.kinds import Classifier
 from .._rows.pooling import pooled_rows
 from .._rows.ragged import Ragged
@@ -21,8 +23,6 @@ from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
 from .._tree.nodes.base import ROWS
 from .padding import padders_for
-from .plan import even_plan
-from .shuffling import permutation
 from .source import BatchSource
 
 T = TypeVar("T")
@@ -115,7 +115,7 @@ class _Pool:
             range(rows.count) if self.buffer is None else permutation(rows.count, self.generator)
         )
         source = BatchSource(rows, None, padders_for(rows, self.pad))
-        yield from source.batches(even_plan(order[:released], self.batch_size))
+        yield from source.batches([even_plan(order[:released], self.batch_size)])
         self.waiting, self.count = [_copy_of(rows, order[released:])], kept
         del self.numbers[1:]
 
@@ -130,7 +130,7 @@ class _Pool:
         return str(self.numbers[int(place[0])])
 
 
-def _copy_of(rows: Rows, wanted: Order) -> object:
+def _copy_of(rows: Rows, wanted: Positions) -> object:
     attempt = kernels.gather(rows.leaves, wanted, rows.count)
     everywhere = [wanted] * len(rows.leaves)
     return rows.build(

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
+from .._orders.shares import Plan
 from .._rows.index import cut
-from .plan import Plan
 
 _MAX_PIECES = 2048
 

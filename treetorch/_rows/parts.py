@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Order, as_positions, as_tensor, length_of
+from .._arrays.basics import Positions, as_positions, as_tensor, length_of
 from .._arrays.memory import check_size
 from .._tree.column import BOOL_INDEX
 from .._tree.errors import BadArgument, Fault, brief, located
@@ -92,7 +92,7 @@ def selects_rows(parts: Sequence[Part]) -> bool:
     return type(first) in (int, slice) or (isinstance(first, Tensor) and first.ndim <= 1)
 
 
-def positions_in(parts: Sequence[Part], count: int, holder: str) -> int | Order:
+def positions_in(parts: Sequence[Part], count: int, holder: str) -> int | Positions:
     """What an index takes of `count` rows, from 0 up. A range is of consecutive rows."""
     first = parts[0] if selects_rows(parts) else None
     if isinstance(first, slice):

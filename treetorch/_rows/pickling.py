@@ -6,6 +6,7 @@ from typing import Any
 
 from .._arrays.mapped import for_pickling
 from .._arrays.sharded import Sharded
+from .._pickles import PickledPlainly
 from .._tree.column import Column, CopiedColumn
 from .._tree.treedef import TreeDef, structure_in
 from .kinds import COLUMN, RAGGED, Classifier, Kind
@@ -14,23 +15,18 @@ from .ragged import ragged_of
 from .rows import Rows
 
 
-class HoldsRows:
-    """Pickles its `_rows` as plain data, beside whatever attributes a subclass has added."""
-
+class HoldsRows(PickledPlainly):
     _rows: Rows
+    _own_attributes = ("_rows",)
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(vars(self))
-        state["treetorch data"] = _stored(state.pop("_rows"))
-        return state
+    def _stored(self) -> dict[str, Any]:
+        return stored_rows(self._rows)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "treetorch data" in state:
-            self._rows = _restored(vars(self).pop("treetorch data"))
+    def _restore(self, stored: dict[str, Any]) -> None:
+        self._rows = restored_rows(stored)
 
 
-def _stored(rows: Rows) -> dict[str, Any]:
+def stored_rows(rows: Rows) -> dict[str, Any]:
     """The leaves go beside the structure, so that a mapped one can go as its place in the file."""
     stored = {"treedef": TreeDef(rows.structure), "rows": rows.count}
     sharded = {place: x for place, x in enumerate(rows.leaves) if type(x) is Sharded}
@@ -49,7 +45,7 @@ def _in_each_shard(leaf: Any, kind: Kind, bounds: list[int]) -> list[object]:
     return [leaf[a:b] if kind == COLUMN else leaf for a, b in itertools.pairwise(bounds)]
 
 
-def _restored(stored: dict[str, Any]) -> Rows:
+def restored_rows(stored: dict[str, Any]) -> Rows:
     """What has two meanings is not refused again: the release that stored it had accepted it."""
     structure = structure_in(stored["treedef"])
     if "leaves" in stored:
@@ -62,4 +58,4 @@ def _restored(stored: dict[str, Any]) -> Rows:
 
 
 # The `__getstate__` of a user's subclass may hand pickle its attributes as they are.
-copyreg.pickle(Rows, lambda rows: (_restored, (_stored(rows),)))
+copyreg.pickle(Rows, lambda rows: (restored_rows, (stored_rows(rows),)))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._arrays import kernels
-from .._arrays.basics import Order, selects_fast, take
+from .._arrays.basics import Positions, selects_fast, take
 from .._arrays.copying import own_entries
 from .._arrays.sharded import Sharded
 from .._tree.classes import Array, NumPyArray
@@ -23,7 +23,7 @@ from .rows import Rows
 from .take import take_rows
 
 # A position, or a sequence of them that is nested like the index.
-Positions: TypeAlias = "int | Sequence[Positions]"
+NestedPositions: TypeAlias = "int | Sequence[NestedPositions]"
 
 
 class Selection:
@@ -86,7 +86,7 @@ class Selection:
             return _as_torch_would(array, self.parts)
         return array, tuple(map(_for_numpy, self.parts))
 
-    def positions(self, count: int) -> Positions:
+    def positions(self, count: int) -> NestedPositions:
         first = self.first
         if isinstance(first, slice):
             if sum(map(_is_advanced, self.parts)) < 2:
@@ -112,7 +112,7 @@ class Selection:
         return first.ndim == 0 or np.broadcast_shapes(first.shape, *others) == first.shape
 
 
-def _of_shards(leaf: Sharded, kind: Kind, wanted: int | Order) -> object:
+def _of_shards(leaf: Sharded, kind: Kind, wanted: int | Positions) -> object:
     if isinstance(wanted, int):
         one: Any = take_rows(leaf, kind, range(wanted, wanted + 1))
         return one[0]

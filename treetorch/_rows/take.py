@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import Order, along, as_positions, gather
+from .._arrays.basics import Positions, along, as_positions, gather
 from .._arrays.copying import own_entries
 from .._arrays.join import join_arrays
 from .._arrays.segments import take_segments, to_jagged
@@ -16,7 +16,7 @@ from .kinds import COLUMN, CONSTANT, RAGGED, Kind, entries_at
 from .ragged import ragged_like, ragged_of, segments_in
 
 
-def take_rows(leaf: Any, kind: Kind, wanted: Order, dim: int = 0, copy: bool = True) -> object:
+def take_rows(leaf: Any, kind: Kind, wanted: Positions, dim: int = 0, copy: bool = True) -> object:
     """Without `copy`, a range gives a view."""
     if kind == CONSTANT:
         return leaf
@@ -34,7 +34,7 @@ def take_rows(leaf: Any, kind: Kind, wanted: Order, dim: int = 0, copy: bool = T
     return own_entries(taken, strict=kind == COLUMN) if copy else taken
 
 
-def _of_array(array: Array, wanted: Order, dim: int, copy: bool) -> Any:
+def _of_array(array: Array, wanted: Positions, dim: int, copy: bool) -> Any:
     if copy and isinstance(array, np.memmap):  # a copy should not claim to be backed by a file
         array = np.asarray(array)
     if isinstance(wanted, range) and (
@@ -46,13 +46,13 @@ def _of_array(array: Array, wanted: Order, dim: int, copy: bool) -> Any:
     return gather(array, as_positions(wanted), dim)
 
 
-def _of_column(column: list[object], wanted: Order) -> list[object]:
+def _of_column(column: list[object], wanted: Positions) -> list[object]:
     if isinstance(wanted, range):
         return column[wanted.start : wanted.stop]
     return entries_at(column, wanted.tolist())
 
 
-def _of_shards(leaf: Sharded, kind: Kind, wanted: Order) -> object:
+def _of_shards(leaf: Sharded, kind: Kind, wanted: Positions) -> object:
     if kind == RAGGED:
         segments = take_segments(leaf, wanted)
         return to_jagged(segments) if leaf.is_jagged else ragged_of(segments)

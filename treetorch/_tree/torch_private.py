@@ -9,6 +9,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
+from torch.utils.data import dataloader
 from torch.utils.data._utils import collate
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -197,3 +198,23 @@ def remove_pytree_node(cls: type) -> None:
     if name is not None and _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(name) is cls:
         del _pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name]
     del _pytree.SUPPORTED_NODES[cls]  # last, since it is the sign that there is something to remove
+
+
+def read_ahead_of(iterator: object) -> tuple[int, bool]:
+    """The batches that a `DataLoader`'s iterator draws ahead, and whether it keeps their order."""
+    ahead = getattr(iterator, "_num_workers", 0), getattr(iterator, "_prefetch_factor", 0)
+    if not (isinstance(iterator, dataloader._BaseDataLoaderIter) and all(ahead)):
+        return 0, True
+    return ahead[0] * ahead[1], getattr(iterator, "_in_order", True)
+
+
+def has_reached_its_end(iterator: object) -> bool | None:
+    """Only the iterators of torchdata's `StatefulDataLoader` say."""
+    return getattr(iterator, "_finished", None)
+
+
+def mesh_dimensions() -> list[tuple[str, int]]:
+    """The name and size of each dimension of a device mesh that has a process group of its own."""
+    groups = list(torch.distributed.distributed_c10d._world.pg_map)
+    meshes = [group for group in groups if group.group_desc.startswith("mesh_")]
+    return [(group.group_desc.removeprefix("mesh_"), group.size()) for group in meshes]

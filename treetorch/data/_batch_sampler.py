@@ -1,15 +1,17 @@
 """`BatchSampler`."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from typing import Literal
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 from .._arguments import integer
-from .._batches.epochs import Epochs
-from .._batches.order_options import order_for
-from .._batches.plan import Plan
-from .._tree.classes import Array, derives_from
-from .._tree.errors import verb
+from .._orders.epochs import Epochs
+from .._orders.options import order_for
+from .._orders.progress import chosen_too_late
+from .._orders.shares import Share
+from .._tree.classes import Array
+from .._tree.errors import BadArgument, named_lazily, verb
+from ._consumers import Workers, accelerate_loader_over, workers_of_caller
 
 
 class BatchSampler(Epochs):
@@ -28,6 +30,10 @@ class BatchSampler(Epochs):
         [[1, 3], [0, 2]]
     """
 
+    _name = "BatchSampler"
+    _workers: Workers | None = None  # that drew the last pass
+    _own_attributes = (*Epochs._own_attributes, "_workers")
+
     @verb
     def __init__(
         self,
@@ -35,7 +41,7 @@ class BatchSampler(Epochs):
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         drop_last: bool = False,
         lengths: Array | Sequence[int] | None = None,
         max_tokens: int | None = None,
@@ -43,7 +49,7 @@ class BatchSampler(Epochs):
         weights: Array | Sequence[float] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
-        uneven: Literal["pad", "drop", "exact"] = "pad",
+        uneven: Literal["pad", "drop", "exact"] | None = None,
     ) -> None:
         order = order_for(
             integer("rows", rows, 1),
@@ -56,19 +62,97 @@ class BatchSampler(Epochs):
             weights=weights,
             lengths_option="lengths",
         )
-        super().__init__(order, seed, rank, world_size, uneven)
+        super().__init__(order, batch_size, drop_last, uneven, seed, rank, world_size)
+
+    @property
+    def drop_last(self) -> bool:
+        """As given. Accelerate reads it, and would otherwise repeat batches to fill a last step."""
+        return self._batching.drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        # Accelerate wraps any batch sampler without asking, so only the caller can tell.
-        caller = type(sys._getframe(1).f_locals.get("self"))
-        if self._current_place()[1] > 1 and derives_from(caller, "accelerate", "BatchSamplerShard"):
-            raise ValueError(
-                "BatchSampler: Accelerate shares out the batches too, so most would be left out. "
-                "Pass rank=0, world_size=1."
+        self._workers = workers = workers_of_caller()
+        return _DrawnAhead(self, workers) if workers else self._new_pass().run(_as_lists)
+
+    def _check_choice(self, epoch: int) -> None:
+        """A pass without batches gets no further call, in which it could object by itself."""
+        self._check_use()
+        workers = self._workers
+        if workers and workers.empty_epoch not in (None, epoch) and workers.await_the_loop:
+            raise chosen_too_late(epoch)
+
+    def _check_use(self) -> None:
+        if self._ranks.world_size > 1 and accelerate_loader_over(self) is not None:
+            raise BadArgument(
+                ValueError,
+                "Accelerate shares out the batches too, so most would be left out. "
+                "Pass rank=0, world_size=1.",
             )
-        return self._new_pass(_as_lists)
+
+    def _check_state(self) -> None:
+        prepared = accelerate_loader_over(self)
+        if prepared is not None and not getattr(prepared, "use_stateful_dataloader", False):
+            raise BadArgument(
+                ValueError,
+                "Accelerate draws batches ahead of the loop, so its place is not known. "
+                "Count the steps, and resume with skip_first_batches.",
+            )
+        workers = self._workers
+        is_mixed_up = workers and not (workers.keep_order or workers.have_own_state)
+        if is_mixed_up and self._progress.cursor().position:
+            raise _out_of_order("state in the middle of an epoch")
+
+    def _completed_pass(self) -> Share:
+        if self._workers and not self._workers.keep_order:
+            raise _out_of_order("way back to the order of the data")
+        return super()._completed_pass()
 
 
-def _as_lists(plan: Plan) -> Iterator[list[int]]:
-    order = plan.order if isinstance(plan.order, range) else plan.order.numpy().data
-    return (list(order[start:stop]) for start, stop in plan.spans())
+def _out_of_order(what: str) -> BadArgument:
+    return BadArgument(
+        ValueError, f"with in_order=False there is no {what}. Leave that option out."
+    )
+
+
+def _as_lists(share: Share) -> Iterator[list[int]]:
+    for plan in share.plans():
+        rows = plan.positions if isinstance(plan.positions, range) else plan.positions.numpy().data
+        for start, stop in plan.spans():
+            yield list(rows[start:stop])
+
+
+class _DrawnAhead(Iterator[list[int]]):
+    """A pass for a `DataLoader` with workers, which counts only the batches that its loop gets.
+
+    The loader first draws a few batches. After that it asks for one more each time that it gives
+    one to the loop, even when there are none left.
+    """
+
+    def __init__(self, sampler: BatchSampler, workers: Workers) -> None:
+        self._sampler, self._workers, self._calls = sampler, workers, 0
+        self._pass = sampler._new_pass()
+
+    def __next__(self) -> list[int]:
+        if not self._calls:
+            self._begin()
+        self._calls += 1
+        if self._calls > self._workers.lead:
+            next(self._steps, None)
+        if self._pass.given == self._pass.share.steps:
+            next(self._steps, None)  # the end of the loop will bring no further call
+        return next(self._batches)
+
+    def _begin(self) -> None:
+        share = verb(self._pass.begin, BatchSampler._name)()
+        if share.start.position and not share.steps:
+            self._workers.empty_epoch = share.start.epoch
+        self._batches = named_lazily(BatchSampler._name, _as_lists(share))
+        self._steps = self._pass.run(lambda _: itertools.repeat(None, share.steps), waits=False)
+
+    def state_dict(self) -> dict[str, Any]:
+        """For `StatefulDataLoader`, which keeps with each batch the state as of its draw."""
+        if not self._calls:
+            return self._sampler.state_dict()
+        return self._sampler._state_at(self._pass.cursor(min(self._calls, self._pass.share.steps)))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._sampler.load_state_dict(state)

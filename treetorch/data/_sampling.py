@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .._arguments import check_generator, integer
-from .._batches.shuffling import permutation
+from .._orders.torch_shuffle import permutation
 from .._tree.errors import BadArgument, brief, verb
 from ._kinds import dataset_length, is_tree
 from ._tree_dataset import dataset_of

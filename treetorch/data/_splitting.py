@@ -11,7 +11,7 @@ import torch
 from torch.utils.data import Subset, TensorDataset
 
 from .._arguments import check_generator, inputs
-from .._batches.shuffling import permutation
+from .._orders.torch_shuffle import permutation
 from .._rows.index import index
 from .._rows.join import cat
 from .._rows.rows import as_rows

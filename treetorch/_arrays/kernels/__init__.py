@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ..._tree.builds import compiled_module
+from ..._tree.classes import NumPyArray
 from ..._tree.errors import ARRAY_ERRORS, located
 from ..._tree.structure import Group, Structure, leaf_paths
 
@@ -53,13 +54,13 @@ def gather(leaves: list[Any], idx: object, total: int = -1) -> Attempt:
 
 
 def gather_batches(
-    leaves: list[Any], order: Tensor | range, total: int, starts: Sequence[int]
+    leaves: list[Any], positions: Tensor | range, total: int, starts: Sequence[int]
 ) -> Iterator[Attempt]:
     """`gather` from each start to the next, as tensors that cannot grow: those are quicker."""
     if is_dynamo_compiling() or _compiled is None:
         return (declined(leaves) for _ in starts)
-    gather_span = functools.partial(_compiled.gather, leaves, order, total)
-    stops = itertools.chain(starts[1:], [len(order)])
+    gather_span = functools.partial(_compiled.gather, leaves, positions, total)
+    stops = itertools.chain(starts[1:], [len(positions)])
     return map(gather_span, starts, stops, itertools.repeat(False))
 
 
@@ -100,6 +101,14 @@ def write(pairs: list[Group], idx: object) -> bool:
         return False
     is_done: bool = _compiled.write(pairs, idx)
     return is_done
+
+
+def shuffle(places: NumPyArray, bounds: NumPyArray, keys: NumPyArray) -> NumPyArray | None:
+    """Where the computed shuffle takes each place. All three are vectors of int64."""
+    if is_dynamo_compiling() or _compiled is None:
+        return None
+    shuffled: NumPyArray | None = _compiled.shuffle(places, bounds, keys)
+    return shuffled
 
 
 def finish(

@@ -16,7 +16,7 @@ from .base import RESHAPE, ROWS, TREE, Children, Flat, HoldsArrays, Node, View
 _SHAPE_CARRIER = "batch_size"
 
 
-class _Layout(NamedTuple):
+class _EntryLayout(NamedTuple):
     view: View
     batch_size: tuple[int, ...]
     names: tuple[str | None, ...]
@@ -26,7 +26,7 @@ class _Layout(NamedTuple):
     unbatched: tuple[str, ...] = ()  # the keys of the children that are `UnbatchedTensor`s
 
 
-_Extra = tuple[Any, ...]  # a `_Layout` as a plain tuple, since pickles name no private class
+_Extra = tuple[Any, ...]  # a `_EntryLayout` as a plain tuple, since pickles name no private class
 
 
 class TensorDictNode(Node[Any, _Extra]):
@@ -50,7 +50,7 @@ class TensorDictNode(Node[Any, _Extra]):
             # With no tensor to tell the new batch size or device, an empty one goes along.
             children.append(torch.empty(*obj.batch_size, 0, device=obj.device))
             attrs = (_SHAPE_CARRIER,)
-        layout = _Layout(
+        layout = _EntryLayout(
             view,
             tuple(obj.batch_size),
             tuple(obj.names),
@@ -62,7 +62,7 @@ class TensorDictNode(Node[Any, _Extra]):
         return children, Metadata(keys, attrs, static, tuple(entries), tuple(layout))
 
     def unflatten(self, metadata: Metadata[_Extra], children: Sequence[Any]) -> object:
-        layout = _Layout(*metadata.extra)
+        layout = _EntryLayout(*metadata.extra)
         children, keys = [*children], metadata.keys or ()
         for place, key in enumerate(keys):
             if key in layout.unbatched and isinstance(children[place], torch.Tensor):
@@ -180,7 +180,8 @@ def _unwrap(value: Any, view: View) -> object:
                 "a NonTensorStack has several batch dimensions",
                 "only its first can be selected or joined. Use the TensorDict's own methods.",
             )
-        return CopiedColumn(value.tolist())
+        # The tree that users see may be pickled, so it has the public class.
+        return (Column if view == TREE else CopiedColumn)(value.tolist())
     if derives_from(type(value), "tensordict", "NonTensorDataBase"):
         return value.data
     return value
@@ -216,7 +217,7 @@ def _padded(rows: list[object], length: int, side: str) -> list[object]:
     return [*blanks, *rows] if side == "left" else [*rows, *blanks]
 
 
-def _batch_size(layout: _Layout, children: Children) -> tuple[int, ...]:
+def _batch_size(layout: _EntryLayout, children: Children) -> tuple[int, ...]:
     shapes = [shape for shape in map(_shape, children) if shape is not None]
     if not shapes:
         return layout.batch_size
@@ -237,7 +238,7 @@ def _batch_size(layout: _Layout, children: Children) -> tuple[int, ...]:
     return tuple(shared)
 
 
-def _names(layout: _Layout, rank: int) -> list[str | None] | None:
+def _names(layout: _EntryLayout, rank: int) -> list[str | None] | None:
     if not rank or not any(layout.names):
         return None
     if rank == len(layout.names) or layout.view == ROWS:

@@ -1,4 +1,6 @@
-"""From the options of a loader or a sampler to its order."""
+"""From the options of a loader or a sampler to its order, and from a pickle."""
+
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -7,7 +9,17 @@ from .._arguments import integer
 from .._arrays.basics import refuse_masked
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, brief
-from .orders import EpochOrder, GroupedOrder, RowOrder
+from .grouped import Grouped
+from .order import Order, Sequential, Shuffled, Weighted
+
+_MAX_ROWS = 2**62  # so that a place past the end of an epoch still fits int64
+# What a pickle calls each order.
+_KINDS: dict[str, type[Order]] = {
+    "sequential": Sequential,
+    "shuffled": Shuffled,
+    "weighted": Weighted,
+    "grouped": Grouped,
+}
 
 
 def order_for(
@@ -21,9 +33,11 @@ def order_for(
     padded: bool,
     weights: object,
     lengths_option: str,
-) -> EpochOrder:
+) -> Order:
     """`lengths_option` is what the caller's way to give the lengths is called."""
     shuffle, drop_last = bool(shuffle), bool(drop_last)
+    if count > _MAX_ROWS:
+        raise BadArgument(ValueError, f"an epoch has at most 2**62 rows, got {count}.")
     if batch_size is not None:
         batch_size = integer("batch_size", batch_size, 1)
     elif max_tokens is None:
@@ -31,8 +45,9 @@ def order_for(
     if lengths is None:
         if max_tokens is not None or batch_size is None:
             raise BadArgument(ValueError, f"max_tokens needs {lengths_option}, to count them by.")
-        checked = None if weights is None else _weights(weights, count)
-        return RowOrder(count, batch_size, shuffle, drop_last, checked)
+        if weights is not None:
+            return Weighted.of(_weights(weights, count))
+        return Shuffled(count) if shuffle else Sequential(count)
     if weights is not None:
         raise BadArgument(
             ValueError,
@@ -51,7 +66,16 @@ def order_for(
                 f"row {row} takes {sizes[row]} tokens, more than max_tokens={max_tokens}. "
                 "Cut or leave out such rows, or raise max_tokens.",
             )
-    return GroupedOrder(sizes, batch_size, max_tokens, bool(padded), shuffle, drop_last)
+    return Grouped.of(sizes, batch_size, max_tokens, bool(padded), shuffle, drop_last)
+
+
+def stored_order(order: Order) -> tuple[str, dict[str, Any]]:
+    kind = next(name for name, cls in _KINDS.items() if type(order) is cls)
+    return kind, order.fields
+
+
+def restored_order(kind: str, fields: dict[str, Any]) -> Order:
+    return _KINDS[kind](**fields)
 
 
 def _weights(given: object, count: int) -> NumPyArray:

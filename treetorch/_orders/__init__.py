@@ -1,0 +1,1 @@
+"""Which rows make which batch: the orders, their sharing between ranks, and the state."""

@@ -1,0 +1,158 @@
+"""An order maps the places of an epoch to rows. Stored states refer to what each one gives."""
+
+import abc
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arrays.basics import Positions
+from .._tree.classes import NumPyArray
+from .shuffle import Shuffle
+
+Places = range | NumPyArray
+COMPUTED = "computed"
+
+
+class Epoch(NamedTuple):
+    rows_at: Callable[[Places], Positions]
+    # In an order that makes its own batches: the places at which the batches of those numbers
+    # start and stop.
+    batches_at: Callable[[NumPyArray], tuple[NumPyArray, NumPyArray]] | None = None
+
+
+@dataclasses.dataclass(eq=False)
+class Order(abc.ABC):
+    rows: int  # of the data
+
+    @abc.abstractmethod
+    def epoch(self, seed: int, number: int) -> Epoch: ...
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """What makes this order again. A pickle stores them."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def length(self) -> int:
+        """The number of places in an epoch."""
+        return self.rows
+
+    @property
+    def batch_count(self) -> int | None:
+        """None unless the order makes its own batches."""
+        return None
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    @property
+    def is_laid_out(self) -> bool:
+        """Whether any number of consecutive places cost nothing to look up."""
+        return False
+
+    @property
+    def shuffler(self) -> str | None:
+        """What a state calls the way in which this order shuffles, if it does."""
+        return None
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What a state must agree on."""
+        unused = dict.fromkeys(("lengths", "weights", "budget"))
+        return {"rows": self.rows, "shuffle": self.is_random, **unused}
+
+
+class Sequential(Order):
+    is_laid_out = True
+
+    def epoch(self, seed: int, number: int) -> Epoch:
+        def rows_at(places: Places) -> Positions:
+            is_run = isinstance(places, range) and places.step == 1
+            return places if is_run else torch.from_numpy(as_vector(places))  # type: ignore[return-value]
+
+        return Epoch(rows_at)
+
+
+@dataclasses.dataclass(eq=False)
+class Given(Order):
+    """The rows at `positions`, in every epoch."""
+
+    positions: Tensor
+    is_laid_out = True
+
+    @property
+    def length(self) -> int:
+        return len(self.positions)
+
+    def epoch(self, seed: int = 0, number: int = 0) -> Epoch:
+        def rows_at(places: Places) -> Positions:
+            if isinstance(places, range):
+                return self.positions[places.start : places.stop : places.step].contiguous()
+            return self.positions[torch.from_numpy(places)]
+
+        return Epoch(rows_at)
+
+
+class Shuffled(Order):
+    is_random = True
+
+    @property
+    def shuffler(self) -> str:
+        return COMPUTED
+
+    def epoch(self, seed: int, number: int) -> Epoch:
+        shuffle = Shuffle([0, self.rows], "rows", seed, number)
+        return Epoch(lambda places: torch.from_numpy(shuffle(as_vector(places))))
+
+
+@dataclasses.dataclass(eq=False)
+class Weighted(Order):
+    """Each place draws a number below 1, and gets the first row whose threshold is above it."""
+
+    thresholds: NumPyArray
+    weights_digest: str
+    is_random = True
+
+    @classmethod
+    def of(cls, weights: NumPyArray) -> "Weighted":
+        thresholds = np.cumsum(weights / weights.max())
+        return cls(len(weights), thresholds / thresholds[-1], digest(weights))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {**super().identity, "weights": self.weights_digest}
+
+    def epoch(self, seed: int, number: int) -> Epoch:
+        def rows_at(places: Places) -> Positions:
+            vector = as_vector(places)
+            first, last = int(vector.min()), int(vector.max())
+            # Unlike torch, PCG64 promises the same numbers in every release.
+            stream = np.random.PCG64(epoch_seed(seed, number)).advance(first)
+            bits = stream.random_raw(last + 1 - first)[vector - first] >> np.uint64(11)
+            return torch.from_numpy(self.thresholds.searchsorted(bits * 2.0**-53, "right"))
+
+        return Epoch(rows_at)
+
+
+def as_vector(places: Places) -> NumPyArray:
+    if not isinstance(places, range):
+        return places
+    # NumPy finds the length in floating point, which is exact only for a whole number of steps.
+    stop = places.start + len(places) * places.step
+    return np.arange(places.start, stop, places.step, dtype=np.int64)
+
+
+def epoch_seed(seed: int, epoch: int) -> int:
+    # Hashing keeps nearby seeds from sharing epochs.
+    return int.from_bytes(hashlib.sha256(f"{seed}:{epoch}".encode()).digest()[:8], "little")
+
+
+def digest(vector: NumPyArray) -> str:
+    little_endian = np.ascontiguousarray(vector, vector.dtype.newbyteorder("<"))
+    return hashlib.sha256(little_endian.data).hexdigest()[:16]

@@ -1,0 +1,46 @@
+"""What draws from a `BatchSampler`. None of them says so, but each changes what its state means."""
+
+import sys
+import weakref
+from typing import Any
+
+from .._tree.torch_private import has_reached_its_end, read_ahead_of
+
+
+class Workers:
+    """Those of one iterator of a `DataLoader`."""
+
+    def __init__(self, iterator: object, lead: int, keep_order: bool) -> None:
+        self.lead = lead  # the batches that are drawn before the loop gets its first
+        self.keep_order = keep_order
+        self.have_own_state = hasattr(iterator, "state_dict")
+        self.empty_epoch: int | None = None  # one that they resumed after its last batch
+        self._iterator = weakref.ref(iterator)
+
+    @property
+    def await_the_loop(self) -> bool:
+        """Whether the loop is known not to have reached their end yet."""
+        return has_reached_its_end(self._iterator()) is False
+
+
+def workers_of_caller() -> Workers | None:
+    """Those of the `DataLoader` that is calling `iter` on a sampler, if one is and it has any.
+
+    Only the frame can tell. A sampler gets the very same calls from a loop that has finished, with
+    2 batches drawn ahead, as from one that stopped a batch early, with 3 drawn ahead.
+    """
+    iterator = sys._getframe(2).f_locals.get("self")
+    lead, keeps_order = read_ahead_of(iterator)
+    return Workers(iterator, lead, keeps_order) if lead else None
+
+
+def accelerate_loader_over(sampler: object) -> Any:
+    """The loader of Accelerate that is being iterated, if its batches come from `sampler`."""
+    module = sys.modules.get("accelerate.state")
+    loader = inner = module and module.GradientState().active_dataloader
+    while inner is not None and inner is not sampler:
+        inner = getattr(inner, "batch_sampler", None)
+    # With `batch_size=None`, a `DataLoader` takes it as its `sampler`.
+    plain = getattr(loader, "sampler", None)
+    found = (inner, plain, getattr(plain, "batch_sampler", None))
+    return loader if any(one is sampler for one in found) else None
