@@ -62,6 +62,19 @@ def test_it_is_of_the_last_whole_pass_even_if_that_was_not_asked_for_more():
     assert_equal(loader.collect(outputs), DATA["row"])
 
 
+def test_a_look_at_an_only_batch_is_not_taken_for_the_last_pass():
+    in_turn, shuffled = (tt.BatchLoader(DATA["row"], 7, shuffle=x, seed=0) for x in (False, True))
+    assert_equal(shuffled.collect([next(iter(shuffled))]), DATA["row"])
+    outputs = [list(in_turn), list(shuffled)]
+    next(iter(in_turn)), next(iter(shuffled))
+    assert_equal(in_turn.collect(outputs[0]), DATA["row"])
+    with pytest.raises(ValueError, match=r"^collect: the outputs may be of the last whole pass"):
+        shuffled.collect(outputs[1])
+    assert_equal(shuffled.collect(shuffled), DATA["row"])
+    shuffled.set_epoch(7)
+    assert_equal(shuffled.collect([next(iter(shuffled))]), DATA["row"])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

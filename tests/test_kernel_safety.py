@@ -214,6 +214,8 @@ def every_verb(pieces):
 def test_a_collector_that_replaces_the_memory_of_the_inputs():
     pieces = [torch.ones(64, 4) for _ in range(3)]
 
+    loader = tt.BatchLoader(pieces[0], 32, shuffle=True)
+
     def replace(_phase, _info):
         for piece in pieces:
             piece.data = torch.ones(64, 4)
@@ -225,7 +227,7 @@ def test_a_collector_that_replaces_the_memory_of_the_inputs():
         with watching() as outcomes:
             for threshold in range(1, 8):
                 gc.set_threshold(threshold)
-                for call in every_verb(pieces):
+                for call in (*every_verb(pieces), lambda: list(loader)):
                     assert all(leaf.eq(1).all() for leaf in tt.tree.leaves(call()))
     finally:
         gc.set_threshold(*thresholds)

@@ -188,12 +188,14 @@ def test_rows_of_shards(data, is_ragged, batch_size):
     kernel, idx = "segments" if is_ragged else "gather", data.draw(positions(len(pooled)))
     assert always_ran(kernel, lambda: tt.index(pooled, idx))
     assert always_ran(kernel, lambda: list(tt.iter_batches(pooled, batch_size)))
-    assert always_ran(kernel, lambda: list(tt.BatchLoader(pooled, batch_size, shuffle=True)))
+    assert always_ran(
+        kernel, lambda: list(tt.BatchLoader(pooled, batch_size, shuffle=True, seed=0))
+    )
 
 
 def test_a_thousand_shards():
     pooled = tt.data.Shards(torch.arange(3000).split(3))
-    assert always_ran("gather", lambda: list(tt.BatchLoader(pooled, 999, shuffle=True)))
+    assert always_ran("gather", lambda: list(tt.BatchLoader(pooled, 999, shuffle=True, seed=0)))
 
 
 pads = st.builds(tt.Pad, st.sampled_from([0, 1]), side=st.sampled_from(["left", "right"]))
@@ -449,6 +451,7 @@ def test_no_kernel_runs_where_torch_must_see_the_calls(name):
 
     with watching() as outcomes:
         INTERCEPTIONS[name](every_kernel)
+    del outcomes["shuffle"]  # it reads no tensor
     assert all(found and not any(found) for found in outcomes.values())
 
 

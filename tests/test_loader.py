@@ -1,5 +1,6 @@
 import itertools
 import json
+import operator
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -340,3 +341,31 @@ def test_a_state_that_does_not_fit_changes_nothing(change):
 def test_bad_arguments(options):
     with pytest.raises(ValueError, match="BatchLoader: "):
         tt.BatchLoader(torch.arange(4), 2, **options)
+
+
+def arrays_of(values):
+    tensors = [values.to(dtype) for dtype in (torch.bfloat16, torch.float8_e5m2, torch.uint16)]
+    numbers = values.numpy()
+    return [
+        *tensors,
+        values * 1j,
+        values.double().requires_grad_(),
+        *(numbers.astype(dtype) for dtype in (">i4", "U4", "O", [("a", "f4")])),
+        tt.Ragged(values, range(41)),
+        tt.Ragged(numbers, range(41)),
+        tt.Column(values[:, None]),
+        tt.Column(values.tolist()),
+        tt.data.Shards(values.split(7)),
+    ]
+
+
+def test_ranks_can_tell_their_data_apart_whatever_its_kind():
+    def digests(values):
+        return [tt.BatchLoader(array, 2)._data_digest() for array in arrays_of(values)]
+
+    values = torch.arange(40)
+    assert digests(values) == digests(values.clone())
+    for other in (values + 40, values.flip(0)):
+        assert all(map(operator.ne, digests(values), digests(other)))
+    unread = [values.to("meta"), values.to_sparse(), tt.Ragged(values, range(41)).to_nested()]
+    assert tt.BatchLoader(unread, 2)._data_digest() == tt.BatchLoader(unread, 3)._data_digest()

@@ -308,7 +308,7 @@ def test_more_rows_than_multinomial_takes():
         ({"batch_size": None}, TypeError, "pass batch_size, or max_tokens"),
         ({"rows": [1, 2, 3]}, TypeError, "rows"),
         ({"rows": 2**62 + 1}, ValueError, "at most 2\\*\\*62 rows"),
-        ({"rows": 10**15, "batch_size": 10**14}, tt.TreeError, "Lower batch_size"),
+        ({"rows": 10**15, "batch_size": 10**14, "shuffle": True}, tt.TreeError, "Lower batch_size"),
     ],
 )
 def test_bad_options(options, error, message):

@@ -120,8 +120,30 @@ def test_batches_that_come_out_of_order_have_no_state_and_are_not_collected():
     loader = new_loader(num_workers=2, in_order=False)
     batches = iter(loader)
     outputs = [next(batches), next(batches)]
-    with pytest.raises(ValueError, match=r"^state_dict: with in_order=False"):
+    with pytest.raises(ValueError, match=r"^state_dict: workers draw batches with in_order=False"):
         loader.batch_sampler.state_dict()
     with pytest.raises(ValueError, match=r"^collect: with in_order=False"):
         loader.batch_sampler.collect(map(torch.tensor, [*outputs, *batches]))
     assert_stands_at(loader, STEPS)
+
+
+class Wrapper:
+    def __init__(self, sampler):
+        self.sampler = sampler
+
+    def __iter__(self):
+        yield from self.sampler
+
+
+def test_behind_a_wrapper_there_is_a_state_only_between_epochs():
+    sampler = new_sampler()
+    batches = iter(DataLoader(range(ROWS), batch_sampler=Wrapper(sampler), num_workers=1))
+    outputs = []
+    for _ in range(STEPS - 1):
+        outputs.append(next(batches))
+        with pytest.raises(
+            ValueError, match=r"^state_dict: workers draw batches through a wrapper"
+        ):
+            sampler.state_dict()
+    assert sampler.collect([*outputs, *batches]).tolist() == list(range(ROWS))
+    assert list(new_sampler(sampler.state_dict())) == EXPECTED[STEPS : 2 * STEPS]

@@ -56,7 +56,9 @@ def test_the_batches_of_shards(sizes, batch_size, shuffle, pad):
         order = {"shuffle": True, "generator": seeded()} if shuffle else {}
         return [
             list(tt.iter_batches(data, batch_size, pad=pad, **order)),
-            list(tt.BatchLoader(data, batch_size, pad=pad, shuffle=shuffle, group_by="ids")),
+            list(
+                tt.BatchLoader(data, batch_size, pad=pad, shuffle=shuffle, seed=0, group_by="ids")
+            ),
             list(DataLoader(tt.data.TreeDataset(data), batch_size, collate_fn=list)),
         ]
 

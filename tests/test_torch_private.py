@@ -181,6 +181,7 @@ def test_what_an_iterator_of_a_data_loader_shows(cls):
     assert torch_private.read_ahead_of(iter(cls(range(4)))) == (0, True)
     batches = iter(cls(range(4), num_workers=2, prefetch_factor=3))
     assert torch_private.read_ahead_of(batches) == (6, True)
+    assert torch_private.has_batches_under_way(batches)
     before, _, after = (
         torch_private.has_reached_its_end(batches),
         list(batches),

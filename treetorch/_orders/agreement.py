@@ -26,6 +26,8 @@ from .._tree.errors import BadArgument
 from .shares import Share
 
 _SECONDS_IN_SILENCE = 10
+# The others may be waiting in a collective. This error should come before their timeout does.
+_PART_OF_THE_TIMEOUT = 0.9
 _REMEDIES = (
     "The ranks share out its rows, so each must run it, with the same data, options and seed. For "
     "data of a rank's own, or a pass that only some ranks run, pass world_size=1. To share without "
@@ -57,7 +59,9 @@ if hasattr(os, "register_at_fork"):
 
 
 def can_agree() -> bool:
-    if not has_process_group() or dist.get_world_size() == 1 or dist.get_backend() == "fake":
+    if not has_process_group() or dist.get_world_size() == 1:
+        return False
+    if dist.get_backend() in ("fake", "mpi"):  # they have no store that works
         return False
     return not _ledgers.setdefault(dist.group.WORLD, _Ledger()).is_inherited
 
@@ -103,16 +107,16 @@ class Agreement:
                 self._object_to(latest)
 
     def wait(self) -> None:
-        """For all ranks, as long as a collective would."""
+        """For all ranks, nearly as long as a collective would."""
         start, has_told = time.monotonic(), False
         self.compare()
         while not self.is_settled:
             waited, ranks = time.monotonic() - start, sorted(self._missing)
-            if waited > self._store.timeout.total_seconds():
+            if waited > _PART_OF_THE_TIMEOUT * self._store.timeout.total_seconds():
                 raise BadArgument(
                     ValueError,
-                    f"ranks {ranks} have not begun this pass within the process group's timeout. "
-                    f"{_REMEDIES}",
+                    f"ranks {ranks} have not begun this pass in {waited:.0f} s, nearly the "
+                    f"process group's timeout. {_REMEDIES}",
                 )
             if waited > _SECONDS_IN_SILENCE and not has_told:
                 message = "treetorch: rank %s waits for ranks %s to begin a pass of its loader. %s"
@@ -129,7 +133,7 @@ class Agreement:
         """The rank that serves it may have finished its work, and left."""
         try:
             yield
-        except dist.DistError:
+        except RuntimeError:
             self._missing.clear()
 
     def _sign(self) -> None:

@@ -142,6 +142,12 @@ class Epochs(PickledPlainly):
 
     def _completed_pass(self) -> Share:
         share = self._progress.completed
+        if self._progress.is_completed_in_doubt:
+            raise BadArgument(
+                ValueError,
+                "the outputs may be of the last whole pass, or of the look at an epoch's only "
+                "batch that followed it. Run a pass to its end, and collect that.",
+            )
         if share is None or share.start.position or share.start.offset:
             raise BadArgument(
                 ValueError,

@@ -28,6 +28,8 @@ class Progress:
         self.closed_at = 0  # when a firm pass that is now closed last gave a batch
         self.passes: weakref.WeakSet[Pass] = weakref.WeakSet()
         self.completed: Share | None = None  # of the last pass that gave its last batch
+        self.is_completed_firm = False
+        self.is_completed_in_doubt = False  # whether a look at an only batch has come since
         # The garbage collector may close a pass in the thread that holds the lock.
         self.lock = threading.RLock()
 
@@ -37,11 +39,19 @@ class Progress:
     def go_to(self, cursor: Cursor) -> None:
         with self.lock:
             self.upcoming, self.left_at, self.looks, self.chosen_at = cursor, None, 0, _now()
+            self.is_completed_firm = False  # a pass that was chosen is meant
 
     def set_epoch(self, epoch: int) -> None:
         with self.lock:
             is_kept = self.upcoming.epoch == epoch
             self.go_to(self.upcoming._replace(epochs_skipped=0) if is_kept else Cursor(epoch))
+
+    def complete(self, share: Share, is_firm: bool) -> None:
+        """The only batch of a pass may be a look, or all that Lightning asks for."""
+        earlier = self.completed if self.is_completed_firm and not is_firm else None
+        self.is_completed_in_doubt = earlier is not None and earlier.choice != share.choice
+        if earlier is None:
+            self.completed, self.is_completed_firm = share, is_firm
 
     def next_start(self) -> Cursor:
         """Looks in a row go on to new epochs, or a loop of them would get one batch for ever."""
@@ -128,7 +138,8 @@ class Pass:
                 del batch  # so that the next one can take its memory, which is in the cache
             if agreement and waits:
                 agreement.wait()
-            self._progress.completed, has_run_out = self.share, True
+            self._progress.complete(self.share, is_firm=True)
+            has_run_out = True
         except (Fault, BadArgument) as fault:
             raise fault.publish(self._verb) from fault.__cause__
         finally:
@@ -149,11 +160,11 @@ class Pass:
         last = self.share.steps
         if agreement and step > 1:
             # Lightning never asks for more than the last batch, so the wait cannot come after it.
-            agreement.wait() if step == last else agreement.compare()
+            (agreement.wait if step == last else agreement.compare)()
         if step == 2:
             self._make_firm()
         if step == last:
-            self._progress.completed = self.share
+            self._progress.complete(self.share, self._is_firm)
         is_open_question = agreement and not agreement.is_settled
         return min(step + 1 + step // 4, last) if step == 1 or is_open_question else last
 

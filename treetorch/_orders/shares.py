@@ -153,7 +153,9 @@ class _ShareOfRows(Share):
             places = places[: len(places) - len(places) % size]
         self._places = places
         self.steps = -(-left // (world_size * size)) if self._moved else -(-len(places) // size)
-        check_size(8 * min(size, len(places)), "the positions of one batch", "Lower batch_size.")
+        self._is_one_plan = self.order.is_laid_out and world_size == 1
+        if not self._is_one_plan:
+            check_size(8 * min(size, len(places)), "the positions of a batch", "Lower batch_size.")
 
     def _taken(self, steps: int) -> int:
         """The places that a rank has taken in that many steps, if it did not run out."""
@@ -165,7 +167,7 @@ class _ShareOfRows(Share):
 
     def plans(self) -> Iterator[Plan]:
         size, regular = self.batching.batch_size, self.steps - bool(self._moved)
-        if self.order.is_laid_out and self._places.step == 1 and self._places:
+        if self._is_one_plan and self.steps:
             yield even_plan(self._epoch.rows_at(self._places), size)
             return
         last = [(regular, self.steps)] if self._moved else []

@@ -208,6 +208,11 @@ def read_ahead_of(iterator: object) -> tuple[int, bool]:
     return ahead[0] * ahead[1], getattr(iterator, "_in_order", True)
 
 
+def has_batches_under_way(iterator: object) -> bool:
+    """Whether a `DataLoader` has asked its workers for batches that the loop has not got yet."""
+    return bool(getattr(iterator, "_task_info", None))
+
+
 def has_reached_its_end(iterator: object) -> bool | None:
     """Only the iterators of torchdata's `StatefulDataLoader` say."""
     return getattr(iterator, "_finished", None)

@@ -71,7 +71,9 @@ class BatchSampler(Epochs):
 
     def __iter__(self) -> Iterator[list[int]]:
         self._workers = workers = workers_of_caller()
-        return _DrawnAhead(self, workers) if workers else self._new_pass().run(_as_lists)
+        if workers and workers.lead:
+            return _DrawnAhead(self, workers)
+        return self._new_pass().run(_as_lists)
 
     def _check_choice(self, epoch: int) -> None:
         """A pass without batches gets no further call, in which it could object by itself."""
@@ -97,20 +99,22 @@ class BatchSampler(Epochs):
                 "Count the steps, and resume with skip_first_batches.",
             )
         workers = self._workers
-        is_mixed_up = workers and not (workers.keep_order or workers.have_own_state)
-        if is_mixed_up and self._progress.cursor().position:
-            raise _out_of_order("state in the middle of an epoch")
+        if workers is None or workers.have_own_state or (workers.lead and workers.keep_order):
+            return
+        if workers.are_ahead or self._progress.cursor().position:
+            cause = "through a wrapper" if workers.keep_order else "with in_order=False"
+            raise BadArgument(
+                ValueError,
+                f"workers draw batches {cause}, so the loop's place is not known. Give the sampler "
+                "to a DataLoader as it is, and in order, or take the state between epochs.",
+            )
 
     def _completed_pass(self) -> Share:
         if self._workers and not self._workers.keep_order:
-            raise _out_of_order("way back to the order of the data")
+            raise BadArgument(
+                ValueError, "with in_order=False, the batches come in any order. Leave it out."
+            )
         return super()._completed_pass()
-
-
-def _out_of_order(what: str) -> BadArgument:
-    return BadArgument(
-        ValueError, f"with in_order=False there is no {what}. Leave that option out."
-    )
 
 
 def _as_lists(share: Share) -> Iterator[list[int]]:

@@ -1,21 +1,30 @@
 """What draws from a `BatchSampler`. None of them says so, but each changes what its state means."""
 
+import itertools
 import sys
+import traceback
 import weakref
 from typing import Any
 
-from .._tree.torch_private import has_reached_its_end, read_ahead_of
+from .._tree.torch_private import has_batches_under_way, has_reached_its_end, read_ahead_of
+
+_MAX_WRAPPERS = 3  # frames between a DataLoader's iterator and the sampler
 
 
 class Workers:
     """Those of one iterator of a `DataLoader`."""
 
-    def __init__(self, iterator: object, lead: int, keep_order: bool) -> None:
-        self.lead = lead  # the batches that are drawn before the loop gets its first
-        self.keep_order = keep_order
+    def __init__(self, iterator: object, is_direct: bool) -> None:
+        lead, self.keep_order = read_ahead_of(iterator)
+        # The batches that are drawn before the loop gets its first. A wrapper hides how many.
+        self.lead = lead if is_direct else 0
         self.have_own_state = hasattr(iterator, "state_dict")
         self.empty_epoch: int | None = None  # one that they resumed after its last batch
         self._iterator = weakref.ref(iterator)
+
+    @property
+    def are_ahead(self) -> bool:
+        return has_batches_under_way(self._iterator())
 
     @property
     def await_the_loop(self) -> bool:
@@ -26,12 +35,16 @@ class Workers:
 def workers_of_caller() -> Workers | None:
     """Those of the `DataLoader` that is calling `iter` on a sampler, if one is and it has any.
 
-    Only the frame can tell. A sampler gets the very same calls from a loop that has finished, with
-    2 batches drawn ahead, as from one that stopped a batch early, with 3 drawn ahead.
+    Only the frames can tell. A sampler gets the very same calls from a loop that has finished,
+    with 2 batches drawn ahead, as from one that stopped a batch early, with 3 drawn ahead.
     """
-    iterator = sys._getframe(2).f_locals.get("self")
-    lead, keeps_order = read_ahead_of(iterator)
-    return Workers(iterator, lead, keeps_order) if lead else None
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(2)), 1 + _MAX_WRAPPERS)
+    for depth, (frame, _) in enumerate(frames):
+        # The locals of any other function are the user's, and reading them would keep them alive.
+        is_torchs = frame.f_globals.get("__name__", "").startswith(("torch.", "torchdata."))
+        if is_torchs and read_ahead_of(iterator := frame.f_locals.get("self"))[0]:
+            return Workers(iterator, is_direct=depth == 0)
+    return None
 
 
 def accelerate_loader_over(sampler: object) -> Any:
