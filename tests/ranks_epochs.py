@@ -19,6 +19,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import treetorch as tt
 from treetorch._orders import agreement
+from treetorch._tree.torch_private import group_store
 from treetorch.distributed import all_gather
 
 BUILT_BEFORE_THE_GROUP = tt.BatchLoader(torch.arange(6), 1)
@@ -38,7 +39,7 @@ def on_all_ranks(value):
 
 @contextlib.contextmanager
 def timeout_of(seconds):
-    store = dist.group.WORLD.get_group_store()
+    store = group_store(dist.group.WORLD)
     before = store.timeout
     store.set_timeout(datetime.timedelta(seconds=seconds))
     yield

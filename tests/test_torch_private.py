@@ -8,6 +8,7 @@ import re
 
 import pytest
 import torch
+import torch.distributed as dist
 from helpers import ROOT, needs_tracing, run_python
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
@@ -188,3 +189,13 @@ def test_what_an_iterator_of_a_data_loader_shows(cls):
         torch_private.has_reached_its_end(batches),
     )
     assert (before, after) == ((None, None) if cls is DataLoader else (False, True))
+
+
+def test_a_groups_store_is_found_without_the_public_call(monkeypatch, tmp_path):
+    dist.init_process_group("gloo", f"file://{tmp_path / 'store'}", world_size=1, rank=0)
+    try:
+        torch_private.group_store(dist.group.WORLD).set("key", "value")
+        monkeypatch.delattr(dist.ProcessGroup, "get_group_store", raising=False)
+        assert torch_private.group_store(dist.group.WORLD).get("key") == b"value"
+    finally:
+        dist.destroy_process_group()

@@ -23,6 +23,7 @@ import torch.distributed as dist
 
 from .._distributed.collectives import has_process_group
 from .._tree.errors import BadArgument
+from .._tree.torch_private import group_store
 from .shares import Share
 
 _SECONDS_IN_SILENCE = 10
@@ -71,7 +72,7 @@ class Agreement:
 
     def __init__(self, share: Share, data: str | None) -> None:
         group: Any = dist.group.WORLD
-        self._ledger, self._store = _ledgers[group], group.get_group_store()
+        self._ledger, self._store = _ledgers[group], group_store(group)
         self._rank, self._world_size = share.ranks
         self._terms = {**share.order.identity, **share.batching._asdict(), **share.choice}
         self._terms["data"] = data

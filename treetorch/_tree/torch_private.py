@@ -218,6 +218,13 @@ def has_reached_its_end(iterator: object) -> bool | None:
     return getattr(iterator, "_finished", None)
 
 
+def group_store(group: Any) -> Any:
+    """The store of a process group. Torch 2.6 has no public way to it."""
+    if hasattr(group, "get_group_store"):
+        return group.get_group_store()
+    return torch.distributed.distributed_c10d._get_process_group_store(group)
+
+
 def mesh_dimensions() -> list[tuple[str, int]]:
     """The name and size of each dimension of a device mesh that has a process group of its own."""
     groups = list(torch.distributed.distributed_c10d._world.pg_map)
