@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import torch.distributed as dist
 
 import treetorch as tt
 
@@ -44,6 +46,15 @@ def batches_of(loader):
         return list(batches)
     finally:
         next(batches, None)
+
+
+@contextlib.contextmanager
+def group_of_one_rank(folder, backend=None):
+    dist.init_process_group(backend, f"file://{folder / 'store'}", world_size=1, rank=0)
+    try:
+        yield
+    finally:
+        dist.destroy_process_group()
 
 
 def run_python(*arguments, timeout=300):

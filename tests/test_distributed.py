@@ -4,7 +4,7 @@ import pytest
 import ranks
 import torch
 import torch.distributed as dist
-from helpers import needs_cuda, run_python, tree_error
+from helpers import group_of_one_rank, needs_cuda, run_python, tree_error
 
 import treetorch as tt
 from treetorch._distributed.collectives import transport_device
@@ -25,12 +25,9 @@ def test_real_processes(size, tmp_path):
 def test_nccl(backend, tmp_path):
     output = tt.to(ranks.output_of(torch.arange(3)), "cuda")
     totals = {"on_gpu": torch.ones(2, device="cuda"), "on_cpu": torch.tensor(3), "seen": 4}
-    dist.init_process_group(backend, f"file://{tmp_path / 'store'}", world_size=1, rank=0)
-    try:
+    with group_of_one_rank(tmp_path, backend):
         tt.tree.assert_close(tt.distributed.all_gather(output), output)
         tt.tree.assert_close(tt.distributed.all_reduce(totals), totals)
-    finally:
-        dist.destroy_process_group()
 
 
 @pytest.mark.parametrize(
@@ -43,11 +40,8 @@ def test_buffers_go_where_the_group_has_a_backend(config, device, monkeypatch):
 
 
 def test_a_group_made_without_naming_a_backend(tmp_path):
-    dist.init_process_group(init_method=f"file://{tmp_path / 'store'}", world_size=1, rank=0)
-    try:
+    with group_of_one_rank(tmp_path):
         assert tt.distributed.all_reduce(tt.distributed.all_gather(torch.ones(1))).tolist() == [1]
-    finally:
-        dist.destroy_process_group()
 
 
 def test_without_a_group_both_return_the_values_of_their_input():

@@ -9,7 +9,7 @@ import re
 import pytest
 import torch
 import torch.distributed as dist
-from helpers import ROOT, needs_tracing, run_python
+from helpers import ROOT, group_of_one_rank, needs_tracing, run_python
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
 from torch.utils.data import DataLoader
@@ -192,10 +192,7 @@ def test_what_an_iterator_of_a_data_loader_shows(cls):
 
 
 def test_a_groups_store_is_found_without_the_public_call(monkeypatch, tmp_path):
-    dist.init_process_group("gloo", f"file://{tmp_path / 'store'}", world_size=1, rank=0)
-    try:
+    with group_of_one_rank(tmp_path, "gloo"):
         torch_private.group_store(dist.group.WORLD).set("key", "value")
         monkeypatch.delattr(dist.ProcessGroup, "get_group_store", raising=False)
         assert torch_private.group_store(dist.group.WORLD).get("key") == b"value"
-    finally:
-        dist.destroy_process_group()

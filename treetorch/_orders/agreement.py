@@ -71,8 +71,7 @@ class Agreement:
     """On one pass. A look is not signed, so one rank may take it alone."""
 
     def __init__(self, share: Share, data: str | None) -> None:
-        group: Any = dist.group.WORLD
-        self._ledger, self._store = _ledgers[group], group_store(group)
+        self._ledger, self._store = _ledgers[dist.group.WORLD], group_store(dist.group.WORLD)
         self._rank, self._world_size = share.ranks
         self._terms = {**share.order.identity, **share.batching._asdict(), **share.choice}
         self._terms["data"] = data
