@@ -51,13 +51,13 @@ def ids(values):
     return [id(value) for value in values]
 
 
-def flatten_by_nodes(tree, view):
+def flatten_by_nodes(tree, purpose):
     """The plain twin of the walk: it asks the node about everything."""
     record = record_of(type(tree))
     if record.node is None:
         return [tree], None
-    children, metadata = record.node.flatten(tree, view, lambda _: False)
-    flats = [flatten_by_nodes(child, view) for child in children]
+    children, metadata = record.node.flatten(tree, purpose, lambda _: False)
+    flats = [flatten_by_nodes(child, purpose) for child in children]
     leaves = [leaf for own, _ in flats for leaf in own]
     return leaves, (base.CALL, record, metadata, [subtree for _, subtree in flats], len(leaves))
 
@@ -110,11 +110,11 @@ def test_later_samples_are_read_by_the_names_of_the_first(make, monkeypatch):
 
 
 @given(trees, st.sampled_from(VIEWS))
-def test_both_builds_do_what_the_nodes_do(tree, view):
-    expected, plain = flatten_by_nodes(tree, view)
+def test_both_builds_do_what_the_nodes_do(tree, purpose):
+    expected, plain = flatten_by_nodes(tree, purpose)
     for build in (builds, walk):
-        leaves, skeleton = build.flatten(tree, None, view)
-        groups, shared = build.flatten_many([tree] * 3, None, view)
+        leaves, skeleton = build.flatten(tree, None, purpose)
+        groups, shared = build.flatten_many([tree] * 3, None, purpose)
         assert ids(leaves) == ids(expected)
         assert [ids(group) for group in groups] == [[id(leaf)] * 3 for leaf in expected]
         assert tt.tree.TreeDef(skeleton) == tt.tree.TreeDef(shared) == tt.tree.TreeDef(plain)

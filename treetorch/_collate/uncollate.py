@@ -36,7 +36,7 @@ def uncollate(
     choice("pad_side", pad_side, ("right", "left"))
     if lengths is None:
         return unbind_rows(as_rows(batch, any_column=True))
-    rows = as_rows(batch, view=RESHAPE, any_column=True)
+    rows = as_rows(batch, purpose=RESHAPE, any_column=True)
 
     def samples_of(leaf: Any, kind: Kind, sizes: object) -> object:
         if kind == CONSTANT:

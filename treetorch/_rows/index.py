@@ -54,7 +54,9 @@ def index(tree: T | Shards[T], idx: object) -> T:
         first = idx[0] if isinstance(idx, tuple) and idx else idx
         selection = Selection(idx, as_rows(tree).count if type(first) is range else None)
     classifier = Classifier()
-    leaves, structure = flatten(tree, classifier.is_column, selection.view if selection else ROWS)
+    leaves, structure = flatten(
+        tree, classifier.is_column, selection.purpose if selection else ROWS
+    )
     attempt = selection.attempt(leaves) if selection else kernels.gather(leaves, idx)
     selected, declined = attempt
     if declined or not leaves:

@@ -30,8 +30,8 @@ from .kinds import (
     check_kinds,
     check_ragged_dim,
     one_constant,
+    purpose_along,
     require_rows,
-    view_along,
     wrong_column_length,
 )
 from .named_columns import as_column, with_named_columns
@@ -76,7 +76,7 @@ def cat(
         choice("scalars", scalars, (None, "stack"))
     classifier = Classifier()
     if ragged is None:
-        groups, structure = flatten_many(inputs(trees), classifier.are_columns, view_along(dim))
+        groups, structure = flatten_many(inputs(trees), classifier.are_columns, purpose_along(dim))
     else:
         groups, structure = with_named_columns(inputs(trees), classifier.are_columns, ragged, dim)
     leaves = cat_groups(structure, groups, classifier, dim, pad, stacks_scalars=scalars is not None)

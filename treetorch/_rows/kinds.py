@@ -11,7 +11,7 @@ from .._tree.column import Column
 from .._tree.equality import same
 from .._tree.errors import Fault, brief, differs, kind_differs
 from .._tree.hidden import HiddenArrays
-from .._tree.nodes.base import RESHAPE, ROWS, View
+from .._tree.nodes.base import RESHAPE, ROWS, Purpose
 from .._tree.registry import is_node
 from .._tree.tracing import inherited
 from .ragged import Ragged
@@ -66,7 +66,7 @@ class Classifier(HiddenArrays):
         return CONSTANT
 
 
-def view_along(dim: int) -> View:
+def purpose_along(dim: int) -> Purpose:
     return ROWS if dim == 0 else RESHAPE
 
 

@@ -29,7 +29,7 @@ from .._tree import registry
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, located, unnamed, verb
 from .._tree.metadata import Metadata
-from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, View
+from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, Purpose
 from .parts import Part, parts_of_index, positions_in
 
 A = TypeVar("A", Tensor, NumPyArray)
@@ -222,7 +222,9 @@ def _checked(values: Any, offsets: Any) -> Segments:
 class _RaggedNode(Node[Ragged[Any], int | None]):
     """Only the values are a leaf, so nothing casts the offsets. `extra` is how many they are."""
 
-    def flatten(self, obj: Ragged[Any], view: View, holds_arrays: HoldsArrays) -> Flat[int | None]:
+    def flatten(
+        self, obj: Ragged[Any], purpose: Purpose, holds_arrays: HoldsArrays
+    ) -> Flat[int | None]:
         values, offsets = obj._segments
         count = len(values) if isinstance(values, ARRAY_TYPES) else None
         return (values,), Metadata(attrs=("values",), static={"offsets": offsets}, extra=count)

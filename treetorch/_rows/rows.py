@@ -9,7 +9,7 @@ from .._arrays.basics import refuse_strided_nested
 from .._tree.builds import flatten, unflatten, unflatten_many
 from .._tree.classes import Array
 from .._tree.errors import Fault
-from .._tree.nodes.base import View
+from .._tree.nodes.base import Purpose
 from .._tree.structure import Structure, each_leaf, leaf_paths
 from .guesses import refuse_row_long_constants
 from .kinds import (
@@ -20,8 +20,8 @@ from .kinds import (
     Classifier,
     Kind,
     check_ragged_dim,
+    purpose_along,
     require_rows,
-    view_along,
     wrong_column_length,
 )
 
@@ -132,14 +132,14 @@ class Rows:
 
 
 def as_rows(
-    tree: object, dim: int = 0, view: View | None = None, *, any_column: bool = False
+    tree: object, dim: int = 0, purpose: Purpose | None = None, *, any_column: bool = False
 ) -> Rows:
-    return flatten_rows(tree, dim, view, any_column=any_column).unless_ambiguous()
+    return flatten_rows(tree, dim, purpose, any_column=any_column).unless_ambiguous()
 
 
 def flatten_rows(
-    tree: object, dim: int = 0, view: View | None = None, *, any_column: bool = False
+    tree: object, dim: int = 0, purpose: Purpose | None = None, *, any_column: bool = False
 ) -> Rows:
     classifier = Classifier()
-    leaves, structure = flatten(tree, classifier.is_column, view or view_along(dim))
+    leaves, structure = flatten(tree, classifier.is_column, purpose or purpose_along(dim))
     return Rows(leaves, structure, classifier, dim, any_column=any_column)

@@ -15,7 +15,7 @@ from .._arrays.copying import own_entries
 from .._arrays.sharded import Sharded
 from .._tree.classes import Array, NumPyArray
 from .._tree.errors import Fault
-from .._tree.nodes.base import RESHAPE, ROWS, View
+from .._tree.nodes.base import RESHAPE, ROWS, Purpose
 from .kinds import COLUMN, CONSTANT, RAGGED, Kind, column_like, entries_at
 from .parts import Part, parts_of_index, positions_in, selects_rows
 from .ragged import Ragged, select_rows
@@ -34,7 +34,7 @@ class Selection:
         self.parts = parts_of_index(idx, count)
         first = self.first = self.parts[0] if self.parts else slice(None)
         self.is_basic = (type(first) is int or type(first) is slice) and not self.is_tuple
-        self.view: View = ROWS if selects_rows(self.parts) else RESHAPE
+        self.purpose: Purpose = ROWS if selects_rows(self.parts) else RESHAPE
 
     def settled(self) -> "Selection":
         """The same, with no memory that a write could change."""
@@ -45,7 +45,9 @@ class Selection:
 
     def attempt(self, leaves: list[object]) -> kernels.Attempt:
         """What the kernel can select. It takes only arrays of as many rows as the first."""
-        return kernels.gather(leaves, self.first) if self.view == ROWS else kernels.declined(leaves)
+        return (
+            kernels.gather(leaves, self.first) if self.purpose == ROWS else kernels.declined(leaves)
+        )
 
     def apply(self, rows: Rows, attempt: kernels.Attempt | None = None) -> list[object]:
         attempt = attempt or self.attempt(rows.leaves)
@@ -60,11 +62,11 @@ class Selection:
             return leaf
         if type(leaf) is Sharded:
             return _of_shards(leaf, kind, positions_in(self.parts, leaf.count, "a Shards"))
-        if kind == RAGGED and (self.view == ROWS or isinstance(leaf, Ragged)):
+        if kind == RAGGED and (self.purpose == ROWS or isinstance(leaf, Ragged)):
             return select_rows(leaf, self.parts)
         if self.is_basic:
             return leaf[self.first]
-        if self.view == ROWS and _may_select(leaf, self.first):
+        if self.purpose == ROWS and _may_select(leaf, self.first):
             try:
                 return leaf.index_select(0, self.first)
             except (IndexError, RuntimeError):  # negative, which `[]` takes, or out of range

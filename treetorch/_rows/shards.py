@@ -6,7 +6,7 @@ from typing import Generic, NoReturn, TypeVar, final
 from .._arguments import inputs
 from .._tree import registry
 from .._tree.errors import BadArgument, Fault, verb
-from .._tree.nodes.base import HoldsArrays, Node, View
+from .._tree.nodes.base import HoldsArrays, Node, Purpose
 from .pickling import HoldsRows
 from .pooling import pooled_rows
 from .rows import Rows, as_rows
@@ -45,7 +45,7 @@ def rows_of_data(data: object, dim: int = 0) -> Rows:
 
 
 class _ShardsNode(Node[object, None]):
-    def flatten(self, obj: object, view: View, holds_arrays: HoldsArrays) -> NoReturn:
+    def flatten(self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays) -> NoReturn:
         raise Fault(
             "Shards are no tree",
             "give them, by themselves, to BatchLoader, iter_batches, TreeDataset, index or "

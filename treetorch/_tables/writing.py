@@ -22,7 +22,7 @@ from .._tree.structure import Structure, children_of, each_leaf, keys_of
 
 
 def write_table(tree: object) -> Any:
-    rows = as_rows(tree, view=RESHAPE)
+    rows = as_rows(tree, purpose=RESHAPE)
 
     def column_of(leaf: Any, kind: Kind) -> Any:
         try:

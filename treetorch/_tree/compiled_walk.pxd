@@ -26,7 +26,7 @@ cpdef list unflatten_many(tuple structure, list groups, Py_ssize_t count)
 @cython.no_gc
 @cython.freelist(4)
 cdef class _Walk:
-    cdef object is_leaf, is_named, stand_in, path, view, leaf_class, search, metadata
+    cdef object is_leaf, is_named, stand_in, path, purpose, leaf_class, search, metadata
     cdef list leaves
     cdef set seen
     cdef dict records, layouts, sizes

@@ -11,7 +11,7 @@ from .attributes import Attributes
 from .classes import ARRAY_TYPES, ATOM_TYPES, TORCH_STATE_TYPES, is_foreign_array, is_standard
 from .column import Column
 from .metadata import POSITIONAL
-from .nodes.base import LEAF, AnyNode, View
+from .nodes.base import LEAF, AnyNode, Purpose
 
 # What an instance is to a search for arrays.
 Role = Literal["data", "sealed", "open"]
@@ -55,10 +55,12 @@ class Record:
     def is_declared_leaf(self) -> bool:
         return self.is_declared and self.node is None
 
-    def accepts(self, other: "Record", view: View) -> bool:
+    def accepts(self, other: "Record", purpose: Purpose) -> bool:
         """Whether an object of `other` may stand opposite a node of this class."""
         return (
-            self.node is not None and other.node is not None and self.node.accepts(other.cls, view)
+            self.node is not None
+            and other.node is not None
+            and self.node.accepts(other.cls, purpose)
         )
 
 

@@ -35,7 +35,7 @@ from .nodes.base import (
     TUPLE,
     Children,
     Flat,
-    View,
+    Purpose,
 )
 from .record import SEALED, Record
 from .registry import BUILTIN_RECORDS, record_of
@@ -63,9 +63,9 @@ _ONLY_LEAVES: list[list[Structure]] = [[None] * arity for arity in range(32)]
 
 
 def flatten(
-    tree: object, is_leaf: IsLeaf = None, view: View = TREE, /
+    tree: object, is_leaf: IsLeaf = None, purpose: Purpose = TREE, /
 ) -> tuple[list[Any], Structure]:
-    walk = _Walk(is_leaf, view)
+    walk = _Walk(is_leaf, purpose)
     structure = walk.one(tree, 0)
     if walk.restarts():
         structure = walk.one(tree, 0)
@@ -75,7 +75,7 @@ def flatten(
 def flatten_many(
     trees: Group,
     is_leaf: IsLeaf = None,
-    view: View = TREE,
+    purpose: Purpose = TREE,
     is_named: IsNamed = None,
     stand_in: StandIn = None,
     /,
@@ -88,7 +88,7 @@ def flatten_many(
     """
     if is_named is not None and is_named(()):
         return [trees], None
-    walk = _Walk(is_leaf, view)
+    walk = _Walk(is_leaf, purpose)
     walk.is_named, walk.stand_in = is_named, stand_in
     structure = walk.many(trees, 0)
     if walk.restarts():
@@ -206,13 +206,13 @@ class _NoTreeError(Exception):
 class _Walk:
     """The state of one pass down a tree, or down several side by side."""
 
-    def __init__(self, is_leaf: IsLeaf, view: View) -> None:
+    def __init__(self, is_leaf: IsLeaf, purpose: Purpose) -> None:
         self.is_leaf = is_leaf
         self.is_named: IsNamed = None
         self.path: tuple[Hashable, ...] = ()  # kept only for `is_named`
         self.stand_in: StandIn = None
-        self.view = view
-        self.sorts = view == TREE
+        self.purpose = purpose
+        self.sorts = purpose == TREE
         self.leaves: list[Any] = []
         self.seen: set[int] | None = None  # the nodes, if none may appear twice
         # What was met before, and is likely to come again.
@@ -279,7 +279,7 @@ class _Walk:
                 if given is not None:
                     children += given
                     continue
-            if not record.accepts(self.record(type(obj)), self.view):
+            if not record.accepts(self.record(type(obj)), self.purpose):
                 raise kind_differs(position, obj, first)
             children += self.align(obj, record, kind, metadata, children[:arity], position)
         groups: list[Any] = [_every(arity, place, children) for place in range(arity)]
@@ -354,7 +354,7 @@ class _Walk:
         is_usual = names is not None and type(obj) is record.cls
         is_read = is_usual and _read(record.kind, obj, names, children)
         if not is_read or len(children) != len(subtrees):
-            if not record.accepts(self.record(type(obj)), self.view):
+            if not record.accepts(self.record(type(obj)), self.purpose):
                 raise structure_differs(obj, record.cls)
             children[:] = self.align(obj, record, kind, metadata, [None] * len(subtrees), 1)
         place = 0
@@ -415,7 +415,7 @@ class _Walk:
         if self.search is None:
             self.search = Search(record_of)
         flat: Flat[object] = (
-            record.node.flatten(obj, self.view, self.search.finds)
+            record.node.flatten(obj, self.purpose, self.search.finds)
             if self.seen is None
             else record.node.flatten_to_convert(obj, self.search.finds)
         )

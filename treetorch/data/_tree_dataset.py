@@ -42,7 +42,7 @@ class TreeDataset(HoldsRows, Dataset[T]):
     @verb
     def __getitem__(self, idx: object) -> T:
         selection = Selection(idx, self._rows.count)
-        if selection.view != ROWS and Sharded not in map(type, self._rows.leaves):
+        if selection.purpose != ROWS and Sharded not in map(type, self._rows.leaves):
             return _index(self._rows.build(self._rows.leaves), idx)  # type: ignore[no-any-return]
         return self._rows.build(selection.apply(self._rows))  # type: ignore[no-any-return]
 

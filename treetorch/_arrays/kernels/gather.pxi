@@ -1,7 +1,7 @@
 def gather(list leaves, idx, int64_t total, int64_t start, int64_t stop, bint can_grow):
     if is_intercepted():
         return declined_all(leaves)
-    cdef View source
+    cdef Layout source
     cdef Positions positions = None
     cdef bint is_basic = type(idx) is int or type(idx) is slice
     if not is_basic:
@@ -39,17 +39,17 @@ cdef view_of(leaf, idx):
 
 
 cdef int64_t rows_of_first_array(list leaves) except -1:
-    cdef View view
+    cdef Layout layout
     for leaf in leaves:
-        if locate(leaf, &view):
-            return view.shape[0]
+        if locate(leaf, &layout):
+            return layout.shape[0]
         if type(leaf) is Sharded:
             return leaf.count
     return 0
 
 
-cdef gather_leaf(leaf, View* source, Positions positions, bint can_grow):
-    cdef View result = source[0]
+cdef gather_leaf(leaf, Layout* source, Positions positions, bint can_grow):
+    cdef Layout result = source[0]
     result.shape[0] = positions.count
     if type(leaf) is Tensor and not can_grow and bytes_in(positions.count, source) <= MAX_COPY:
         block = new_block(&result)

@@ -21,7 +21,7 @@ def join(list groups, bint stacks, bint makes_tensors, allocate):
 
 
 cdef join_arrays(list arrays, bint stacks, bint makes_tensors, allocate):
-    cdef View model, result
+    cdef Layout model, result
     cdef Py_ssize_t count = len(arrays)
     first, new = arrays[0], None
     if not locate(first, &model) or not (stacks or model.ndim):
@@ -56,10 +56,10 @@ cdef inline bint are_long(double total, Py_ssize_t count) except -1:
 
 
 cdef int64_t locate_pieces(
-    list arrays, Piece* pieces, Py_ssize_t count, const View* model, bint stacks, bint may_mix
+    list arrays, Piece* pieces, Py_ssize_t count, const Layout* model, bint stacks, bint may_mix
 ) except -2:
     """Their rows together, or -1 unless all are plain and like the model."""
-    cdef View view
+    cdef Layout layout
     cdef int64_t rows = 0
     if len(arrays) != count:
         return -1
@@ -69,18 +69,18 @@ cdef int64_t locate_pieces(
             prefetch(entries[place + PREFETCHED_ARRAYS])
         if not (may_mix or entries[place].ob_type == entries[0].ob_type):
             return -1
-        if not (locate(<object>entries[place], &view) and have_like_rows(&view, model)):
+        if not (locate(<object>entries[place], &layout) and have_like_rows(&layout, model)):
             return -1
-        if view.shape[0] > INT64_MAX - rows or (stacks and view.shape[0] != model.shape[0]):
+        if layout.shape[0] > INT64_MAX - rows or (stacks and layout.shape[0] != model.shape[0]):
             return -1
-        prefetch(view.data)
-        pieces[place] = Piece(view.data, view.shape[0], view.step)
-        rows += view.shape[0]
+        prefetch(layout.data)
+        pieces[place] = Piece(layout.data, layout.shape[0], layout.step)
+        rows += layout.shape[0]
     return rows
 
 
 cdef join_numbers(list numbers, allocate):
-    cdef View result
+    cdef Layout result
     if not measure_numbers(numbers, &result) or result.ndim != 1:
         return None
     if not widen_numbers(numbers, &result, 0):

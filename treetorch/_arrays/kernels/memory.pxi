@@ -23,65 +23,65 @@ cdef inline bint is_long(double size, double total, int64_t limit) except -1:
     return size > limit and (total > MAX_COPY or get_num_threads() > 1)
 
 
-cdef new_tensor(View* view):
-    """A tensor of the view's shape and dtype, at which the view then points. None if too large."""
+cdef new_tensor(Layout* layout):
+    """A tensor of that shape and dtype, at which the layout then points. None if too large."""
     cdef int64_t strides[MAX_DIMENSIONS + 1]
-    set_strides(view, strides)
+    set_strides(layout, strides)
     cdef bint was_collecting = PyGC_Disable()
     try:
-        shape = as_tuple(view.shape, view.ndim)
-        tensor = empty_strided(shape, as_tuple(strides, view.ndim), TORCH_DTYPES[view.dtype])
+        shape = as_tuple(layout.shape, layout.ndim)
+        tensor = empty_strided(shape, as_tuple(strides, layout.ndim), TORCH_DTYPES[layout.dtype])
     except RuntimeError:
         return None
     finally:
         if was_collecting:
             PyGC_Enable()
-    point_at(tensor, view)
+    point_at(tensor, layout)
     return tensor
 
 
-cdef allocated(View* view, allocate):
+cdef allocated(Layout* layout, allocate):
     """`new_tensor`, if there is an `allocate` and it has one. That runs Python code."""
     if allocate is None:
         return None
-    tensor = allocate(as_tuple(view.shape, view.ndim), TORCH_DTYPES[view.dtype])
+    tensor = allocate(as_tuple(layout.shape, layout.ndim), TORCH_DTYPES[layout.dtype])
     if tensor is not None:
-        point_at(tensor, view)
+        point_at(tensor, layout)
     return tensor
 
 
-cdef point_at(tensor, View* view):
-    view.data = <char*><size_t>data_ptr(tensor)
-    set_row_bytes(view)
+cdef point_at(tensor, Layout* layout):
+    layout.data = <char*><size_t>data_ptr(tensor)
+    set_row_bytes(layout)
 
 
-cdef new_array(View* view, cnp.ndarray model):
-    """`new_tensor` for NumPy, where `model` has the view's dtype."""
+cdef new_array(Layout* layout, cnp.ndarray model):
+    """`new_tensor` for NumPy, where `model` has the layout's dtype."""
     cdef cnp.npy_intp shape[MAX_DIMENSIONS + 1]
-    for axis in range(view.ndim):
-        shape[axis] = view.shape[axis]
+    for axis in range(layout.ndim):
+        shape[axis] = layout.shape[axis]
     cdef cnp.ndarray array
     try:
-        array = cnp.PyArray_EMPTY(view.ndim, shape, cnp.PyArray_TYPE(model), False)
+        array = cnp.PyArray_EMPTY(layout.ndim, shape, cnp.PyArray_TYPE(model), False)
     except (MemoryError, ValueError):
         return None
-    view.data = cnp.PyArray_BYTES(array)
-    set_row_bytes(view)
+    layout.data = cnp.PyArray_BYTES(array)
+    set_row_bytes(layout)
     return array
 
 
-cdef Block* new_block(View* view) except NULL:
+cdef Block* new_block(Layout* layout) except NULL:
     """Memory for a tensor that takes a third of the time to make, but cannot grow."""
-    set_row_bytes(view)
-    block = <Block*>reserve(sizeof(Block) + CACHE_LINE + view.shape[0] * view.row_bytes)
-    view.data = <char*>(block + 1)
-    view.data += -<size_t>view.data % CACHE_LINE
-    memcpy(block.shape, view.shape, sizeof(view.shape))
-    set_strides(view, block.strides)
+    set_row_bytes(layout)
+    block = <Block*>reserve(sizeof(Block) + CACHE_LINE + layout.shape[0] * layout.row_bytes)
+    layout.data = <char*>(block + 1)
+    layout.data += -<size_t>layout.data % CACHE_LINE
+    memcpy(block.shape, layout.shape, sizeof(layout.shape))
+    set_strides(layout, block.strides)
     block.managed = dlpack.Managed(
         dlpack.MAJOR_VERSION, dlpack.MINOR_VERSION, NULL, release, 0,
         dlpack.Description(
-            view.data, dlpack.CPU, 0, view.ndim, view.dtype >> 8, view.dtype & 255, 1,
+            layout.data, dlpack.CPU, 0, layout.ndim, layout.dtype >> 8, layout.dtype & 255, 1,
             &block.shape[0], &block.strides[0], 0,
         ),
     )
@@ -107,11 +107,11 @@ cdef void* reserve(size_t size) except NULL:
     return memory
 
 
-cdef void set_strides(const View* view, int64_t* strides) noexcept:
+cdef void set_strides(const Layout* layout, int64_t* strides) noexcept:
     cdef int64_t stride = 1
-    for axis in range(view.ndim - 1, -1, -1):
+    for axis in range(layout.ndim - 1, -1, -1):
         strides[axis] = stride
-        stride *= max(view.shape[axis], 1)
+        stride *= max(layout.shape[axis], 1)
 
 
 cdef tuple as_tuple(const int64_t* numbers, int count):
@@ -123,11 +123,11 @@ cdef tuple as_tuple(const int64_t* numbers, int count):
     return filled
 
 
-cdef inline void stack_on(View* view, int64_t count) noexcept:
-    """Give the view a new first dimension."""
-    memmove(&view.shape[1], view.shape, view.ndim * sizeof(int64_t))
-    view.shape[0] = count
-    view.ndim += 1
+cdef inline void stack_on(Layout* layout, int64_t count) noexcept:
+    """Give the layout a new first dimension."""
+    memmove(&layout.shape[1], layout.shape, layout.ndim * sizeof(int64_t))
+    layout.shape[0] = count
+    layout.ndim += 1
 
 
 cdef inline void copy_row(char* target, const char* source, int64_t size) noexcept:
@@ -159,7 +159,7 @@ cdef inline void prefetch_row(const char* row, int64_t size) noexcept:
     prefetch(row + reach - 1)
 
 
-cdef void copy_rows_at(char* target, const View* source, Positions positions) noexcept:
+cdef void copy_rows_at(char* target, const Layout* source, Positions positions) noexcept:
     """From a source without data, the rows come from the `addresses` of the positions."""
     cdef const int64_t* rows = positions.rows
     cdef const char* data = source.data
@@ -199,7 +199,7 @@ cdef void copy_rows_at(char* target, const View* source, Positions positions) no
 
 
 cdef inline void copy_short_rows_at(
-    char* target, const View* source, Positions positions, int64_t size, int64_t piece
+    char* target, const Layout* source, Positions positions, int64_t size, int64_t piece
 ) noexcept:
     """A row is its first and its last `piece` bytes. That is a constant, so they need no call."""
     cdef const int64_t* rows = positions.rows

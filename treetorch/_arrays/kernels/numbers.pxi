@@ -90,53 +90,53 @@ cdef inline bint is_nesting(value) noexcept:
     return type(value) is list or type(value) is tuple
 
 
-cdef bint measure_numbers(values, View* view) except -1:
+cdef bint measure_numbers(values, Layout* layout) except -1:
     """Take the shape and the dtype from the first entries of nested lists."""
     cdef Number number
-    view.ndim = 0
+    layout.ndim = 0
     while is_nesting(values):
-        if view.ndim == MAX_DIMENSIONS or len(values) == 0:
+        if layout.ndim == MAX_DIMENSIONS or len(values) == 0:
             return False
-        view.shape[view.ndim] = len(values)
-        view.ndim += 1
+        layout.shape[layout.ndim] = len(values)
+        layout.ndim += 1
         values = values[0]
-    view.dtype = read_number(values, &number)
-    return view.dtype != 0
+    layout.dtype = read_number(values, &number)
+    return layout.dtype != 0
 
 
-cdef bint widen_numbers(values, View* view, int axis) except -1:
-    """Widen the view's dtype to hold `values`, if their later dimensions are the view's."""
+cdef bint widen_numbers(values, Layout* layout, int axis) except -1:
+    """Widen the layout's dtype to hold `values`, if their later dimensions are the layout's."""
     cdef Number number
     cdef PyObject** entries = PySequence_Fast_ITEMS(values)
     cdef Py_ssize_t count = PySequence_Fast_GET_SIZE(values)
     cdef PyTypeObject* last_class = NULL
-    if axis + 1 < view.ndim:
+    if axis + 1 < layout.ndim:
         for place in range(count):
-            if not has_length(<object>entries[place], view.shape[axis + 1]):
+            if not has_length(<object>entries[place], layout.shape[axis + 1]):
                 return False
-            if not widen_numbers(<object>entries[place], view, axis + 1):
+            if not widen_numbers(<object>entries[place], layout, axis + 1):
                 return False
         return True
     for place in range(count):
         if entries[place].ob_type != last_class:
             last_class = entries[place].ob_type
-            view.dtype = wider(view.dtype, read_number(<object>entries[place], &number))
-            if not view.dtype:
+            layout.dtype = wider(layout.dtype, read_number(<object>entries[place], &number))
+            if not layout.dtype:
                 return False
     return True
 
 
-cdef char* put_numbers(char* target, values, const View* view, int axis) except? NULL:
+cdef char* put_numbers(char* target, values, const Layout* layout, int axis) except? NULL:
     """Write `values`, for whose length the caller has room. Where they end, or NULL."""
     cdef Number number
     cdef PyObject** entries = PySequence_Fast_ITEMS(values)
     cdef Py_ssize_t count = PySequence_Fast_GET_SIZE(values)
-    cdef int dtype, wanted = view.dtype, size = itemsize(wanted)
-    if axis + 1 < view.ndim:
+    cdef int dtype, wanted = layout.dtype, size = itemsize(wanted)
+    if axis + 1 < layout.ndim:
         for place in range(count):
-            if target == NULL or not has_length(<object>entries[place], view.shape[axis + 1]):
+            if target == NULL or not has_length(<object>entries[place], layout.shape[axis + 1]):
                 return NULL
-            target = put_numbers(target, <object>entries[place], view, axis + 1)
+            target = put_numbers(target, <object>entries[place], layout, axis + 1)
         return target
     for place in range(count):
         dtype = read_number(<object>entries[place], &number)

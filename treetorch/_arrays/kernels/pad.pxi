@@ -5,13 +5,13 @@ cdef enum:
 @cython.final
 cdef class Sequences:
     cdef list sequences
-    cdef View model
+    cdef Layout model
     cdef readonly list lengths
     cdef readonly object dtype
     cdef readonly int ndim
 
     def padded(self, int64_t width, fill, bint on_left):
-        cdef View view, blank = self.model, result = self.model
+        cdef Layout layout, blank = self.model, result = self.model
         cdef char* target
         cdef int64_t length, gap, row_bytes = self.model.row_bytes
         blank.shape[0] = result.shape[0] = width
@@ -30,10 +30,10 @@ cdef class Sequences:
             if type(sequence) is list:
                 if len(sequence) != length or put_numbers(target, sequence, &self.model, 0) == NULL:
                     return None
-            elif locate(sequence, &view) and have_like_rows(&view, &self.model):
-                if view.shape[0] != length:
+            elif locate(sequence, &layout) and have_like_rows(&layout, &self.model):
+                if layout.shape[0] != length:
                     return None
-                copy_rows(target, view.data, length, row_bytes, view.step)
+                copy_rows(target, layout.data, length, row_bytes, layout.step)
             else:
                 return None
         return new
@@ -54,21 +54,21 @@ def measure(list sequences):
     return measured
 
 
-cdef list measure_arrays(list arrays, View* model):
-    cdef View view
+cdef list measure_arrays(list arrays, Layout* model):
+    cdef Layout layout
     cdef int64_t longest = 0
     if not (locate(arrays[0], model) and model.ndim):
         return None
     lengths = []
     for array in arrays:
-        if not (locate(array, &view) and have_like_rows(&view, model)):
+        if not (locate(array, &layout) and have_like_rows(&layout, model)):
             return None
-        lengths.append(view.shape[0])
-        longest = max(longest, view.shape[0])
+        lengths.append(layout.shape[0])
+        longest = max(longest, layout.shape[0])
     return None if are_long(bytes_in(longest, model) * len(arrays), len(arrays)) else lengths
 
 
-cdef list measure_lists(list lists, View* model):
+cdef list measure_lists(list lists, Layout* model):
     cdef double row_size = 1
     for values in lists:
         if type(values) is not list or values:

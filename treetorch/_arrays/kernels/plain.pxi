@@ -1,7 +1,7 @@
 # What is plain, and where it lies.
 #
 # A finalizer or another thread could move an array's memory. So between `locate` and its last use
-# of the view, a kernel keeps the GIL, calls no Python code, and does nothing that collects garbage.
+# of the layout, a kernel keeps the GIL, calls no Python code, and collects no garbage.
 
 cdef enum:
     MAX_DIMENSIONS = 8
@@ -13,7 +13,7 @@ cdef enum:
     FLOAT32 = dlpack.FLOAT << 8 | 32
     FLOAT64 = dlpack.FLOAT << 8 | 64
 
-cdef struct View:
+cdef struct Layout:
     char* data
     int dtype, ndim
     int64_t shape[MAX_DIMENSIONS + 1]  # one more, for stacking. A 0-d array counts as one row
@@ -62,31 +62,31 @@ cdef bint is_intercepted() except -1:
     return <int>forward_ad_level() >= 0
 
 
-cdef bint locate(value, View* view) except -1:
-    """Fill in `view` if `value` is plain: an array that is just contiguous rows on the CPU."""
+cdef bint locate(value, Layout* layout) except -1:
+    """Fill in `layout` if `value` is plain: an array that is just contiguous rows on the CPU."""
     cdef int64_t strides[MAX_DIMENSIONS]
     if type(value) is Tensor:
-        if not describe_tensor(value, view, strides):
+        if not describe_tensor(value, layout, strides):
             return False
-    elif not (is_numpy(value) and describe_array(<cnp.ndarray>value, view, strides)):
+    elif not (is_numpy(value) and describe_array(<cnp.ndarray>value, layout, strides)):
         return False
-    set_row_bytes(view)
-    if not (view.row_bytes and view.shape[0]):
+    set_row_bytes(layout)
+    if not (layout.row_bytes and layout.shape[0]):
         return True
-    cdef int64_t contiguous = itemsize(view.dtype)
-    for axis in range(view.ndim - 1, 0, -1):
-        if strides[axis] != contiguous and view.shape[axis] > 1:
+    cdef int64_t contiguous = itemsize(layout.dtype)
+    for axis in range(layout.ndim - 1, 0, -1):
+        if strides[axis] != contiguous and layout.shape[axis] > 1:
             return False
-        contiguous *= view.shape[axis]
-    if view.shape[0] > 1:
-        view.step = strides[0]
+        contiguous *= layout.shape[axis]
+    if layout.shape[0] > 1:
+        layout.step = strides[0]
     # The address of a tensor whose storage was freed is just its offset.
-    if <uint64_t>view.data >> 40 == 0 and type(value) is Tensor:
-        return <int64_t>view.data > <int64_t>storage_offset(value) * itemsize(view.dtype)
+    if <uint64_t>layout.data >> 40 == 0 and type(value) is Tensor:
+        return <int64_t>layout.data > <int64_t>storage_offset(value) * itemsize(layout.dtype)
     return True
 
 
-cdef inline bint describe_tensor(tensor, View* view, int64_t* strides) except -1:
+cdef inline bint describe_tensor(tensor, Layout* layout, int64_t* strides) except -1:
     cdef dlpack.Description found
     # DLPack would describe lazily negated, conjugated and zero tensors as if they were plain.
     if exchange == NULL or dispatch_keys(tensor) not in (plain_keys, inference_keys):
@@ -96,26 +96,26 @@ cdef inline bint describe_tensor(tensor, View* view, int64_t* strides) except -1
         return False
     if found.device_type != dlpack.CPU or found.lanes != 1 or found.ndim > MAX_DIMENSIONS:
         return False
-    view.data, view.ndim = found.data + found.byte_offset, found.ndim
-    view.dtype = found.sort << 8 | found.bits
-    for axis in range(view.ndim):
-        view.shape[axis] = found.shape[axis]
-        strides[axis] = found.strides[axis] * itemsize(view.dtype)
-    if view.dtype not in (BOOLEAN, INT32, INT64, FLOAT32, FLOAT64):
+    layout.data, layout.ndim = found.data + found.byte_offset, found.ndim
+    layout.dtype = found.sort << 8 | found.bits
+    for axis in range(layout.ndim):
+        layout.shape[axis] = found.shape[axis]
+        strides[axis] = found.strides[axis] * itemsize(layout.dtype)
+    if layout.dtype not in (BOOLEAN, INT32, INT64, FLOAT32, FLOAT64):
         # It also describes torch.uint4 and its like as bytes.
-        if TORCH_DTYPES.get(view.dtype) is not read(dtype_of, tensor):
+        if TORCH_DTYPES.get(layout.dtype) is not read(dtype_of, tensor):
             return False
     is_whole = found.sort in (dlpack.INT, dlpack.UINT, dlpack.BOOL)
     return is_whole or read(requires_grad, tensor) is False
 
 
-cdef inline bint describe_array(cnp.ndarray array, View* view, int64_t* strides) noexcept:
-    view.data, view.ndim = cnp.PyArray_BYTES(array), cnp.PyArray_NDIM(array)
-    view.dtype = numpy_dtype(<cnp.dtype>descr_of(array))
-    if not view.dtype or view.ndim > MAX_DIMENSIONS:
+cdef inline bint describe_array(cnp.ndarray array, Layout* layout, int64_t* strides) noexcept:
+    layout.data, layout.ndim = cnp.PyArray_BYTES(array), cnp.PyArray_NDIM(array)
+    layout.dtype = numpy_dtype(<cnp.dtype>descr_of(array))
+    if not layout.dtype or layout.ndim > MAX_DIMENSIONS:
         return False
-    for axis in range(view.ndim):
-        view.shape[axis] = cnp.PyArray_DIM(array, axis)
+    for axis in range(layout.ndim):
+        layout.shape[axis] = cnp.PyArray_DIM(array, axis)
         strides[axis] = cnp.PyArray_STRIDE(array, axis)
     return True
 
@@ -125,16 +125,16 @@ cdef inline uint64_t dispatch_keys(tensor) noexcept:
     return 0 if impl == NULL else (<uint64_t*>(impl + keys_offset))[0]
 
 
-cdef inline void set_row_bytes(View* view) noexcept:
-    if view.ndim == 0:
-        view.shape[0] = 1
-    view.row_bytes = itemsize(view.dtype)
-    for axis in range(1, view.ndim):
-        view.row_bytes *= view.shape[axis]
-    view.step = view.row_bytes
+cdef inline void set_row_bytes(Layout* layout) noexcept:
+    if layout.ndim == 0:
+        layout.shape[0] = 1
+    layout.row_bytes = itemsize(layout.dtype)
+    for axis in range(1, layout.ndim):
+        layout.row_bytes *= layout.shape[axis]
+    layout.step = layout.row_bytes
 
 
-cdef inline bint have_like_rows(const View* one, const View* other) noexcept:
+cdef inline bint have_like_rows(const Layout* one, const Layout* other) noexcept:
     if one.dtype != other.dtype or one.ndim != other.ndim:
         return False
     for axis in range(1, one.ndim):
@@ -143,8 +143,8 @@ cdef inline bint have_like_rows(const View* one, const View* other) noexcept:
     return True
 
 
-cdef inline double bytes_in(int64_t rows, const View* view) noexcept:
-    return <double>rows * view.row_bytes  # an integer could overflow
+cdef inline double bytes_in(int64_t rows, const Layout* layout) noexcept:
+    return <double>rows * layout.row_bytes  # an integer could overflow
 
 
 cdef inline int itemsize(int dtype) noexcept:

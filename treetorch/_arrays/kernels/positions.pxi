@@ -20,11 +20,11 @@ cdef class Positions:
 
     cdef bint find_shards(self, bounds, int64_t count) except -1:
         """The caller checks `own_rows`. The leaves of a tree share their bounds, and this work."""
-        cdef View view
+        cdef Layout layout
         cdef int64_t place, shard, left, half
-        if not (locate(bounds, &view) and view.dtype == INT64 and view.ndim == 1):
+        if not (locate(bounds, &layout) and layout.dtype == INT64 and layout.ndim == 1):
             return False
-        if not (view.step == sizeof(int64_t) and view.shape[0] - 1 == count > 0):
+        if not (layout.step == sizeof(int64_t) and layout.shape[0] - 1 == count > 0):
             return False
         if bounds is self.bounds:
             return True
@@ -32,7 +32,7 @@ cdef class Positions:
             self.shards = <int64_t*>reserve(self.count * (2 * sizeof(int64_t) + sizeof(char*)))
             self.own_rows = self.shards + self.count
             self.addresses = <const char**>(self.own_rows + self.count)
-        starts, left = <const int64_t*>view.data, count
+        starts, left = <const int64_t*>layout.data, count
         memset(self.shards, 0, self.count * sizeof(int64_t))
         while left > 1:  # all searches advance together, so that none waits for its own last step
             half = left // 2
@@ -51,7 +51,7 @@ cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=
 
     `idx` is a range, a list or a vector.
     """
-    cdef View view
+    cdef Layout layout
     cdef Number number
     cdef int64_t length, place, row, first = 0, step = 0
     cdef bint is_range = type(idx) is range, is_list = type(idx) is list
@@ -64,8 +64,8 @@ cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=
     cdef Positions positions = Positions.__new__(Positions)
     if is_range or is_list:
         length = len(idx)
-    elif locate(idx, &view) and view.dtype == INT64 and view.ndim == 1:
-        length = view.shape[0]
+    elif locate(idx, &layout) and layout.dtype == INT64 and layout.ndim == 1:
+        length = layout.shape[0]
     else:
         return None
     positions.count = min(stop, length) - start
@@ -78,7 +78,7 @@ cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=
         if is_range:
             number.whole = first + place * step
         elif not is_list:
-            memcpy(&number, view.data + (start + place) * view.step, sizeof(int64_t))
+            memcpy(&number, layout.data + (start + place) * layout.step, sizeof(int64_t))
         elif read_number((<list>idx)[start + place], &number) != INT64:
             return None
         row = number.whole + total if number.whole < 0 else number.whole

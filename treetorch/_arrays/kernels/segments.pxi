@@ -5,7 +5,7 @@ cdef struct Segment:
 
 def gather_segments(source, idx, tuple padding):
     cdef bint is_sharded = type(source) is Sharded
-    cdef View values, offsets
+    cdef Layout values, offsets
     cdef Shard alone[2]
     cdef const Shard* shards = alone
     cdef LocatedShards located
@@ -58,8 +58,8 @@ cdef bint locate_segments(
     return True
 
 
-cdef joined_segments(Segment* segments, int64_t count, View* values, model):
-    cdef View offsets
+cdef joined_segments(Segment* segments, int64_t count, Layout* values, model):
+    cdef Layout offsets
     cdef int64_t place, end = 0
     offsets.dtype, offsets.ndim, offsets.shape[0], values.shape[0] = INT64, 1, count + 1, 0
     for place in range(count):
@@ -80,7 +80,7 @@ cdef joined_segments(Segment* segments, int64_t count, View* values, model):
     return new_values, new_offsets
 
 
-cdef padded_segments(Segment* segments, int64_t count, View* result, tuple padding):
+cdef padded_segments(Segment* segments, int64_t count, Layout* result, tuple padding):
     cdef bytes fill = padding[0]
     cdef int64_t multiple = padding[1], width = padding[2]
     cdef bint on_left = padding[3] is True

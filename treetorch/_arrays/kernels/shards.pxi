@@ -17,7 +17,7 @@ cdef class LocatedShards:
     cdef Shard* shards  # for each part, its array, or else its values and its offsets
     cdef int64_t count
     cdef list arrays  # which keep the storages alive
-    cdef View models[2]
+    cdef Layout models[2]
 
     def __dealloc__(self):
         free(self.shards)
@@ -44,7 +44,7 @@ cdef LocatedShards located_shards(leaf, Positions positions):
 
 cdef locate_shards(leaf):
     cdef LocatedShards located = LocatedShards.__new__(LocatedShards)
-    cdef View view
+    cdef Layout layout
     cdef tuple models = tuple(sharded.arrays_in([leaf.model]))
     cdef int64_t place, width = len(models)
     located.arrays, located.count = sharded.arrays_in(leaf.parts), len(leaf.parts)
@@ -57,28 +57,28 @@ cdef locate_shards(leaf):
     for place, array in enumerate(located.arrays):
         words = storage_words(array) if type(array) is Tensor else (<size_t>&UNCHANGING,) * 2
         model = &located.models[place % width]
-        if not (words and locate(array, &view) and have_like_rows(&view, model)):
+        if not (words and locate(array, &layout) and have_like_rows(&layout, model)):
             return False
         shard = &located.shards[place]
-        shard[0] = shard_of(&view)
+        shard[0] = shard_of(&layout)
         for which in range(2):
             shard.words[which] = <const uint64_t*><size_t>(<tuple>words)[which]
             shard.seen[which] = shard.words[which][0]
-        end = <uint64_t>view.data + (shard.rows - 1) * shard.step + view.row_bytes
-        is_empty = not (shard.rows and view.row_bytes)
+        end = <uint64_t>layout.data + (shard.rows - 1) * shard.step + layout.row_bytes
+        is_empty = not (shard.rows and layout.row_bytes)
         if type(array) is Tensor and not is_empty and end > shard.seen[0] + shard.seen[1]:
             return False
     return located
 
 
-cdef inline Shard shard_of(const View* view) noexcept:
+cdef inline Shard shard_of(const Layout* layout) noexcept:
     cdef Shard shard
     memset(&shard, 0, sizeof(Shard))
-    shard.data, shard.rows, shard.step = view.data, view.shape[0], view.step
+    shard.data, shard.rows, shard.step = layout.data, layout.shape[0], layout.step
     return shard
 
 
-cdef bint locate_sharded_rows(leaf, View* model, Positions positions) except -1:
+cdef bint locate_sharded_rows(leaf, Layout* model, Positions positions) except -1:
     """Fill in the `addresses` of the positions."""
     cdef int64_t place, row
     located = None if isinstance(leaf.model, tuple) else located_shards(leaf, positions)

@@ -14,7 +14,7 @@ cdef enum:
 
 
 def shuffle(places, bounds, keys):
-    cdef View given, runs, rounds, result
+    cdef Layout given, runs, rounds, result
     if not (is_vector(places, &given) and is_vector(bounds, &runs) and is_vector(keys, &rounds)):
         return None
     result = given
@@ -41,16 +41,16 @@ def shuffle(places, bounds, keys):
     return shuffled
 
 
-cdef bint is_vector(array, View* view) except -1:
+cdef bint is_vector(array, Layout* layout) except -1:
     """Whether it is a NumPy vector of int64 without gaps."""
     return (
-        is_numpy(array) and locate(array, view) and view.dtype == INT64 and view.ndim == 1
-        and (view.step == sizeof(int64_t) or view.shape[0] < 2)
+        is_numpy(array) and locate(array, layout) and layout.dtype == INT64 and layout.ndim == 1
+        and (layout.step == sizeof(int64_t) or layout.shape[0] < 2)
     )
 
 
 cdef void shuffle_in_run(
-    uint64_t* places, int64_t count, uint64_t start, uint64_t size, const View* keys
+    uint64_t* places, int64_t count, uint64_t start, uint64_t size, const Layout* keys
 ) noexcept:
     cdef int64_t place
     cdef int bits = 1

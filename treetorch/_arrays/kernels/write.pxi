@@ -1,5 +1,5 @@
 cdef struct Write:
-    View target, value
+    Layout target, value
     Number number  # where the value lies, if it is one
     int64_t size  # in bytes, of the rows that are written
     bint is_staged
@@ -10,7 +10,7 @@ cdef object is_inference_mode_enabled = torch.is_inference_mode_enabled
 
 
 def write(list pairs, idx):
-    cdef View first
+    cdef Layout first
     cdef Number row
     if is_intercepted() or not (pairs and locate(pairs[0][0], &first)):
         return False
@@ -69,8 +69,8 @@ cdef bint plan_write(
     Write* write, array, given, Positions positions, int64_t total, bint is_one_row
 ) except -1:
     """Locate both, if the array can be written and the value's shape ends that of its rows."""
-    cdef View* target = &write.target
-    cdef View* value = &write.value
+    cdef Layout* target = &write.target
+    cdef Layout* value = &write.value
     if not locate(array, target) or not target.ndim or target.shape[0] != total:
         return False
     if type(array) is not Tensor and not cnp.PyArray_ISWRITEABLE(<cnp.ndarray>array):
@@ -121,8 +121,8 @@ cdef bint carry_out(Write* writes, Py_ssize_t count, Positions positions) except
 
 cdef bint is_ready(const Write* write, const Write* writes, Py_ssize_t count) noexcept:
     """Whether the value is just the bytes to write, and lies in no target."""
-    cdef const View* value = &write.value
-    cdef const View* target
+    cdef const Layout* value = &write.value
+    cdef const Layout* target
     cdef int64_t extent
     if value.dtype != write.target.dtype or value.step != value.row_bytes:
         return False
@@ -140,7 +140,7 @@ cdef bint is_ready(const Write* write, const Write* writes, Py_ssize_t count) no
 
 cdef bint prepare(char* stage, const Write* write) noexcept:
     """Put there the bytes of the rows to write."""
-    cdef const View* value = &write.value
+    cdef const Layout* value = &write.value
     cdef int64_t done = 0, offset, wanted_size = itemsize(write.target.dtype)
     if value.dtype == write.target.dtype:
         copy_rows(stage, value.data, value.shape[0], value.row_bytes, value.step)

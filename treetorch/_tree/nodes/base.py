@@ -12,7 +12,7 @@ T = TypeVar("T")
 E = TypeVar("E")
 
 # Why a tree is taken apart. Most nodes do not care; those that know about rows do.
-View = Literal["tree", "rows", "reshape"]
+Purpose = Literal["tree", "rows", "reshape"]
 TREE: Final = "tree"  # leaf by leaf: mapping keys are sorted, as in JAX
 ROWS: Final = "rows"  # rows are selected or joined along the first dimension
 RESHAPE: Final = "reshape"  # any other row operation
@@ -39,7 +39,7 @@ class Node(abc.ABC, Generic[T, E]):
         self.usual = POSITIONAL
 
     @abc.abstractmethod
-    def flatten(self, obj: T, view: View, holds_arrays: HoldsArrays) -> Flat[E]: ...
+    def flatten(self, obj: T, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[E]: ...
 
     @abc.abstractmethod
     def unflatten(self, metadata: Metadata[E], children: Children) -> T: ...
@@ -48,7 +48,7 @@ class Node(abc.ABC, Generic[T, E]):
         """For `to` and its like, which keep each value at its place in its tensor."""
         return self.flatten(obj, TREE, holds_arrays)
 
-    def accepts(self, other: type, view: View) -> bool:
+    def accepts(self, other: type, purpose: Purpose) -> bool:
         """Whether a node of the class `other` may stand opposite one of this."""
         return other is self.cls
 

@@ -11,7 +11,7 @@ from ..classes import SCALAR_TYPES
 from ..errors import differs
 from ..metadata import POSITIONAL, Metadata
 from ..tracing import inherited, maxlen_of
-from .base import DICT, LIST, NONE, TREE, TUPLE, Children, Flat, HoldsArrays, Node, View
+from .base import DICT, LIST, NONE, TREE, TUPLE, Children, Flat, HoldsArrays, Node, Purpose
 from .key_order import sorted_keys
 
 T = TypeVar("T")
@@ -42,7 +42,7 @@ class NoneNode(Node[None, None]):
         super().__init__(type(None), mutable=False)
         self.kind = NONE
 
-    def flatten(self, obj: None, view: View, holds_arrays: HoldsArrays) -> Flat[None]:
+    def flatten(self, obj: None, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[None]:
         return (), POSITIONAL
 
     def unflatten(self, metadata: Metadata[None], children: Children) -> None:
@@ -55,7 +55,7 @@ class ListNode(ItemsNode[list[object], None]):
         if cls is list:
             self.kind = LIST
 
-    def flatten(self, obj: list[object], view: View, holds_arrays: HoldsArrays) -> Flat[None]:
+    def flatten(self, obj: list[object], purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[None]:
         return (obj if self.cls is list else list(inherited(list, "__iter__", obj)())), POSITIONAL
 
     def unflatten(self, metadata: Metadata[None], children: Children) -> list[object]:
@@ -78,7 +78,9 @@ class TupleNode(ItemsNode[tuple[object, ...], None]):
         if cls.__iter__ is tuple.__iter__:
             self.kind = TUPLE
 
-    def flatten(self, obj: tuple[object, ...], view: View, holds_arrays: HoldsArrays) -> Flat[None]:
+    def flatten(
+        self, obj: tuple[object, ...], purpose: Purpose, holds_arrays: HoldsArrays
+    ) -> Flat[None]:
         return (obj if self.cls is tuple else tuple(tuple.__iter__(obj))), self.usual
 
     def unflatten(self, metadata: Metadata[None], children: Children) -> tuple[object, ...]:
@@ -92,7 +94,9 @@ class StructSeqNode(Node[tuple[object, ...], None]):
         super().__init__(cls, mutable=False)
         self.usual = Metadata(attrs=fields)
 
-    def flatten(self, obj: tuple[object, ...], view: View, holds_arrays: HoldsArrays) -> Flat[None]:
+    def flatten(
+        self, obj: tuple[object, ...], purpose: Purpose, holds_arrays: HoldsArrays
+    ) -> Flat[None]:
         return tuple(obj), self.usual
 
     def unflatten(self, metadata: Metadata[None], children: Children) -> tuple[object, ...]:
@@ -106,7 +110,7 @@ class DequeNode(ItemsNode[deque[object], int | None]):
         super().__init__(cls, mutable=True)
 
     def flatten(
-        self, obj: deque[object], view: View, holds_arrays: HoldsArrays
+        self, obj: deque[object], purpose: Purpose, holds_arrays: HoldsArrays
     ) -> Flat[int | None]:
         items = list(obj if self.cls is deque else deque.__iter__(obj))
         return items, Metadata(extra=maxlen_of(obj))
@@ -130,7 +134,7 @@ class SetNode(ItemsNode[Any, bool]):
     def __init__(self, cls: type) -> None:
         super().__init__(cls, mutable=issubclass(cls, set))
 
-    def flatten(self, obj: object, view: View, holds_arrays: HoldsArrays) -> Flat[bool]:
+    def flatten(self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[bool]:
         members = tuple(inherited(set if self.mutable else frozenset, "__iter__", obj)())
         is_ordered = all(type(x) in SCALAR_TYPES or isinstance(x, enum.Enum) for x in members)
         return (sorted_keys(members) if is_ordered else members), Metadata(extra=is_ordered)
@@ -171,12 +175,12 @@ class DictNode(ItemsNode[Any, Factory]):
         if cls is dict:
             self.kind = DICT
 
-    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[Factory]:
+    def flatten(self, obj: Any, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[Factory]:
         factory = obj.default_factory if self.has_factory else None
         if not self.is_exact:
             obj = dict(self.base.items(obj))
         order = tuple(obj)
-        if view != TREE or self.is_ordered:
+        if purpose != TREE or self.is_ordered:
             return list(obj.values()), Metadata(order, extra=factory)
         keys = sorted_keys(order)
         return [obj[key] for key in keys], Metadata(keys, order=order, extra=factory)
@@ -204,10 +208,10 @@ class DictNode(ItemsNode[Any, Factory]):
         if self.has_factory:
             object.__setattr__(obj, "default_factory", metadata.extra)
 
-    def accepts(self, other: type, view: View) -> bool:
-        if view == TREE and self.cls in _INTERCHANGEABLE_DICTS:  # as in optree and torch
+    def accepts(self, other: type, purpose: Purpose) -> bool:
+        if purpose == TREE and self.cls in _INTERCHANGEABLE_DICTS:  # as in optree and torch
             return other in _INTERCHANGEABLE_DICTS
-        return super().accepts(other, view)
+        return super().accepts(other, purpose)
 
     def align(self, expected: Flat[Factory], found: Flat[Factory], position: int) -> Children:
         if self.cls in _INTERCHANGEABLE_DICTS and (expected[1].static or found[1].static):
@@ -228,7 +232,7 @@ class ChainMapNode(Node[ChainMap[Hashable, object], None]):
         super().__init__(cls, mutable=True)
 
     def flatten(
-        self, obj: ChainMap[Hashable, object], view: View, holds_arrays: HoldsArrays
+        self, obj: ChainMap[Hashable, object], purpose: Purpose, holds_arrays: HoldsArrays
     ) -> Flat[None]:
         return (tuple(obj.maps),), Metadata(attrs=("maps",))
 

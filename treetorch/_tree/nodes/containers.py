@@ -17,7 +17,7 @@ from ..equality import same
 from ..errors import Fault
 from ..metadata import Metadata
 from ..tracing import can_take_attributes, identical, is_own_dict, one_of
-from .base import TREE, AnyNode, Children, Flat, HoldsArrays, Node, View, cannot_rebuild
+from .base import TREE, AnyNode, Children, Flat, HoldsArrays, Node, Purpose, cannot_rebuild
 from .builtin import DequeNode, DictNode, ListNode, SetNode, TupleNode
 from .fields import cache_names, is_child, unshared
 
@@ -55,7 +55,7 @@ class _ContainerNode(Node[T, ContainerExtra[Own]]):
         items: Flat[object],
         attributes: dict[str, object],
         own: Own,
-        view: View,
+        purpose: Purpose,
         holds_arrays: HoldsArrays,
     ) -> Flat[ContainerExtra[Own]]:
         values, inner = items
@@ -68,7 +68,7 @@ class _ContainerNode(Node[T, ContainerExtra[Own]]):
             elif name in self.caches:
                 continue
             elif name not in self.static and is_child(
-                name, value, holds_arrays, may_have_rows=view != TREE and isinstance(value, list)
+                name, value, holds_arrays, may_have_rows=purpose != TREE and isinstance(value, list)
             ):
                 names.append(name)
                 children.append(value)
@@ -104,14 +104,14 @@ class SubclassNode(_ContainerNode[object, bool]):
         self.may_be_own_dict = isinstance(items, DictNode) and self.attributes.has_dict
 
     def flatten(
-        self, obj: object, view: View, holds_arrays: HoldsArrays
+        self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays
     ) -> Flat[ContainerExtra[bool]]:
         is_linked = self.may_be_own_dict and is_own_dict(obj)
         attributes = {} if is_linked else self.attributes.read(obj)
-        items = self.items.flatten(obj, view, holds_arrays)
+        items = self.items.flatten(obj, purpose, holds_arrays)
         for name in items[1].attrs:
             attributes.pop(name, None)
-        return self.add_attributes(items, attributes, is_linked, view, holds_arrays)
+        return self.add_attributes(items, attributes, is_linked, purpose, holds_arrays)
 
     def unflatten(self, metadata: Metadata[ContainerExtra[bool]], children: Children) -> object:
         (values, inner), attributes = self.take_attributes(metadata, children)
@@ -127,8 +127,8 @@ class SubclassNode(_ContainerNode[object, bool]):
         self.attributes.write(obj, attributes)
         return obj
 
-    def accepts(self, other: type, view: View) -> bool:
-        return self.items.accepts(other, view)
+    def accepts(self, other: type, purpose: Purpose) -> bool:
+        return self.items.accepts(other, purpose)
 
     def align(
         self,
@@ -153,24 +153,24 @@ class WrapperNode(_ContainerNode[Collection[object], Store]):
         super().__init__(cls, static, mutable=mutable)
 
     def flatten(
-        self, obj: Collection[object], view: View, holds_arrays: HoldsArrays
+        self, obj: Collection[object], purpose: Purpose, holds_arrays: HoldsArrays
     ) -> Flat[ContainerExtra[Store]]:
-        return self.flatten_attributes(obj, self.attributes.read(obj), view, holds_arrays)
+        return self.flatten_attributes(obj, self.attributes.read(obj), purpose, holds_arrays)
 
     def flatten_attributes(
         self,
         obj: Collection[object],
         attributes: dict[str, object],
-        view: View,
+        purpose: Purpose,
         holds_arrays: HoldsArrays,
     ) -> Flat[ContainerExtra[Store]]:
         name = _find_store(obj, attributes)
         if name is None:
             items = _take_items(obj, attributes, holds_arrays)
-            return self.add_attributes(items, attributes, (None, None, {}), view, holds_arrays)
+            return self.add_attributes(items, attributes, (None, None, {}), purpose, holds_arrays)
         store = attributes.pop(name)
         kind = type(store).__name__
-        values, inner = _STORES[kind].flatten(store, view, holds_arrays)
+        values, inner = _STORES[kind].flatten(store, purpose, holds_arrays)
         key_lists = {}
         if isinstance(obj, Mapping):
             keys = list(obj)
@@ -181,7 +181,7 @@ class WrapperNode(_ContainerNode[Collection[object], Store]):
                 if (type(value) is list or type(value) is tuple) and same(list(value), keys):
                     key_lists[other] = attributes.pop(other)
         own = (name, kind, key_lists)
-        return self.add_attributes((values, inner), attributes, own, view, holds_arrays)
+        return self.add_attributes((values, inner), attributes, own, purpose, holds_arrays)
 
     def unflatten(
         self, metadata: Metadata[ContainerExtra[Store]], children: Children

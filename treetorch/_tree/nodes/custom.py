@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from ..errors import Fault, brief
 from ..metadata import Metadata
-from .base import Children, Flat, HoldsArrays, Node, View, cannot_rebuild
+from .base import Children, Flat, HoldsArrays, Node, Purpose, cannot_rebuild
 
 FlattenFunction = Callable[[Any], object]
 UnflattenFunction = Callable[[Any, Any], object]
@@ -22,7 +22,7 @@ class CustomNode(Node[object, None]):
         self.put_together = unflatten
         self.is_mapping = issubclass(cls, Mapping)
 
-    def flatten(self, obj: object, view: View, holds_arrays: HoldsArrays) -> Flat[None]:
+    def flatten(self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[None]:
         parts = self.take_apart(obj)
         # A tensor in place of the children would be taken apart into its rows.
         if not (isinstance(parts, tuple) and len(parts) in (2, 3)) or hasattr(parts[0], "shape"):
@@ -61,7 +61,7 @@ class RefusedNode(Node[object, None]):
         super().__init__(cls, mutable=False)
         self.reason = reason
 
-    def flatten(self, obj: object, view: View, holds_arrays: HoldsArrays) -> NoReturn:
+    def flatten(self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays) -> NoReturn:
         raise cannot_rebuild(self.cls, self.reason)
 
     def unflatten(self, metadata: Metadata[None], children: Children) -> NoReturn:

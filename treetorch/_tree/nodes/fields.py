@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ..attributes import Attributes
 from ..metadata import Metadata
-from .base import CALL, FIELDS, SLOTS, TREE, Children, Flat, HoldsArrays, Node, View
+from .base import CALL, FIELDS, SLOTS, TREE, Children, Flat, HoldsArrays, Node, Purpose
 
 T = TypeVar("T")
 E = TypeVar("E")
@@ -69,7 +69,7 @@ class AttributesNode(Node[T, E]):
         }
 
     def flatten_attributes(
-        self, attributes: dict[str, object], extra: E, view: View, holds_arrays: HoldsArrays
+        self, attributes: dict[str, object], extra: E, purpose: Purpose, holds_arrays: HoldsArrays
     ) -> Flat[E]:
         for name, default in self.defaults.items():
             attributes.setdefault(name, default)
@@ -77,20 +77,22 @@ class AttributesNode(Node[T, E]):
         others = [n for n in sorted(attributes) if not (n in self.declared or n in self.caches)]
         children, static = {}, {}
         for name in declared + others:
-            if self.is_child(name, attributes[name], view, holds_arrays):
+            if self.is_child(name, attributes[name], purpose, holds_arrays):
                 children[name] = attributes[name]
             else:
                 static[name] = attributes[name]
         order = tuple([name for name in attributes if name in children or name in static])
         return list(children.values()), Metadata(None, tuple(children), static, order, extra)
 
-    def is_child(self, name: str, value: object, view: View, holds_arrays: HoldsArrays) -> bool:
+    def is_child(
+        self, name: str, value: object, purpose: Purpose, holds_arrays: HoldsArrays
+    ) -> bool:
         if name in self.static:
             return False
         if self.is_open:
             return not _is_dunder(name)
         return name in self.declared or is_child(
-            name, value, holds_arrays, may_have_rows=view != TREE
+            name, value, holds_arrays, may_have_rows=purpose != TREE
         )
 
     def attributes_of(self, metadata: Metadata[E], children: Children) -> dict[str, object]:
@@ -128,9 +130,9 @@ class FieldsNode(AttributesNode[object, None]):
         )
         return SLOTS if is_plain and self.declared == set(self.attributes.slots) else CALL
 
-    def flatten(self, obj: object, view: View, holds_arrays: HoldsArrays) -> Flat[None]:
+    def flatten(self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[None]:
         attributes = self.attributes.read(obj)
-        children, metadata = self.flatten_attributes(attributes, None, view, holds_arrays)
+        children, metadata = self.flatten_attributes(attributes, None, purpose, holds_arrays)
         is_usual = metadata.attrs == self.fields and not metadata.static
         return children, self.usual if is_usual else metadata
 

@@ -11,7 +11,7 @@ from ..classes import ARRAY_TYPES
 from ..column import Column, CopiedColumn
 from ..errors import Fault
 from ..metadata import Metadata
-from .base import ROWS, TREE, Children, Flat, HoldsArrays, Node, View
+from .base import ROWS, TREE, Children, Flat, HoldsArrays, Node, Purpose
 from .containers import WrapperNode
 from .fields import AttributesNode
 
@@ -30,8 +30,10 @@ class PackedSequenceNode(Node[PackedSequence, None]):
     def __init__(self, cls: type) -> None:
         super().__init__(cls, mutable=False)
 
-    def flatten(self, obj: PackedSequence, view: View, holds_arrays: HoldsArrays) -> Flat[None]:
-        if view != TREE:
+    def flatten(
+        self, obj: PackedSequence, purpose: Purpose, holds_arrays: HoldsArrays
+    ) -> Flat[None]:
+        if purpose != TREE:
             raise Fault(
                 "a PackedSequence has no rows",
                 "its time steps are interleaved. Unpack it with pad_packed_sequence first.",
@@ -56,9 +58,9 @@ class BatchEncodingNode(Node[Collection[object], _EncodingExtra]):
         self.mapping = WrapperNode(cls, static)
 
     def flatten(
-        self, obj: Collection[object], view: View, holds_arrays: HoldsArrays
+        self, obj: Collection[object], purpose: Purpose, holds_arrays: HoldsArrays
     ) -> Flat[_EncodingExtra]:
-        children, metadata = self._take_apart(obj, view, holds_arrays)
+        children, metadata = self._take_apart(obj, purpose, holds_arrays)
         if metadata.extra[3] and _TOKENS in (keys := metadata.keys or ()):
             metadata.extra = (*metadata.extra, children[keys.index(_TOKENS)])
         return children, metadata
@@ -69,19 +71,19 @@ class BatchEncodingNode(Node[Collection[object], _EncodingExtra]):
         return self._take_apart(obj, TREE, holds_arrays)
 
     def _take_apart(
-        self, obj: Collection[object], view: View, holds_arrays: HoldsArrays
+        self, obj: Collection[object], purpose: Purpose, holds_arrays: HoldsArrays
     ) -> Flat[_EncodingExtra]:
         attributes = self.mapping.attributes.read(obj)
         stored = attributes.pop("_encodings", None)
         encodings = stored if isinstance(stored, (list, tuple)) else None
         sequence_count = attributes.pop("_n_sequences", None)
-        children, inner = self.mapping.flatten_attributes(obj, attributes, view, holds_arrays)
+        children, inner = self.mapping.flatten_attributes(obj, attributes, purpose, holds_arrays)
         attrs, shape = inner.attrs, _first_shape(children)
-        if view == ROWS and shape:
+        if purpose == ROWS and shape:
             is_per_row = encodings is not None and len(shape) > 1 and len(encodings) == shape[0]
             column = CopiedColumn(encodings or ()) if is_per_row else Column([None] * shape[0])
             children, attrs = [*children, column], (*attrs, "_encodings")
-        extra = (inner.extra, sequence_count, shape, encodings if view == TREE else None)
+        extra = (inner.extra, sequence_count, shape, encodings if purpose == TREE else None)
         return children, Metadata(inner.keys, attrs, inner.static, inner.order, extra)
 
     def unflatten(
@@ -126,7 +128,7 @@ class PydanticNode(AttributesNode[Any, _ModelExtra]):
         stores = ("__pydantic_extra__", "__pydantic_private__")
         self.stores = tuple(name for name in stores if getattr(cls, name) is not None)
 
-    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[_ModelExtra]:
+    def flatten(self, obj: Any, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[_ModelExtra]:
         attributes = dict(obj.__dict__)
         contents = []
         for store in self.stores:
@@ -134,11 +136,13 @@ class PydanticNode(AttributesNode[Any, _ModelExtra]):
             attributes.update(values or {})
             contents.append(None if values is None else tuple(values))
         extra = (tuple(obj.model_fields_set), tuple(contents))
-        return self.flatten_attributes(attributes, extra, view, holds_arrays)
+        return self.flatten_attributes(attributes, extra, purpose, holds_arrays)
 
-    def is_child(self, name: str, value: object, view: View, holds_arrays: HoldsArrays) -> bool:
+    def is_child(
+        self, name: str, value: object, purpose: Purpose, holds_arrays: HoldsArrays
+    ) -> bool:
         is_extra_field = not name.startswith("_") and name not in self.static
-        return is_extra_field or super().is_child(name, value, view, holds_arrays)
+        return is_extra_field or super().is_child(name, value, purpose, holds_arrays)
 
     def unflatten(self, metadata: Metadata[_ModelExtra], children: Children) -> object:
         fields_set, contents = metadata.extra

@@ -11,13 +11,13 @@ from ..classes import derives_from
 from ..column import Column, CopiedColumn, PaddedColumn
 from ..errors import Fault
 from ..metadata import Metadata
-from .base import RESHAPE, ROWS, TREE, Children, Flat, HoldsArrays, Node, View
+from .base import RESHAPE, ROWS, TREE, Children, Flat, HoldsArrays, Node, Purpose
 
 _SHAPE_CARRIER = "batch_size"
 
 
 class _EntryLayout(NamedTuple):
-    view: View
+    purpose: Purpose
     batch_size: tuple[int, ...]
     names: tuple[str | None, ...]
     device: str | bool  # False for none. A pickle up to version 6 says only whether it had one
@@ -33,25 +33,27 @@ class TensorDictNode(Node[Any, _Extra]):
     def __init__(self, cls: type) -> None:
         super().__init__(cls, mutable=True)
 
-    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[_Extra]:
-        return self.take_apart(obj, view, view != TREE and obj.batch_dims > 0)
+    def flatten(self, obj: Any, purpose: Purpose, holds_arrays: HoldsArrays) -> Flat[_Extra]:
+        return self.take_apart(obj, purpose, purpose != TREE and obj.batch_dims > 0)
 
     def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[_Extra]:
         return self.take_apart(obj, TREE, obj.device is not None)
 
-    def take_apart(self, obj: Any, view: View, needs_tensor: bool) -> Flat[_Extra]:
+    def take_apart(self, obj: Any, purpose: Purpose, needs_tensor: bool) -> Flat[_Extra]:
         entries = dict(obj.items())
         unbatched = {key: value for key, value in entries.items() if _is_unbatched(value)}
-        static = {} if view == TREE else unbatched  # they have no rows
-        keys = tuple(sorted(entries) if view == TREE else [k for k in entries if k not in static])
-        children = [_unwrap(entries[key], view) for key in keys]
+        static = {} if purpose == TREE else unbatched  # they have no rows
+        keys = tuple(
+            sorted(entries) if purpose == TREE else [k for k in entries if k not in static]
+        )
+        children = [_unwrap(entries[key], purpose) for key in keys]
         attrs: tuple[str, ...] = ()
         if needs_tensor and all(_shape(child) is None for child in children):
             # With no tensor to tell the new batch size or device, an empty one goes along.
             children.append(torch.empty(*obj.batch_size, 0, device=obj.device))
             attrs = (_SHAPE_CARRIER,)
         layout = _EntryLayout(
-            view,
+            purpose,
             tuple(obj.batch_size),
             tuple(obj.names),
             obj.device is not None and str(obj.device),
@@ -99,8 +101,10 @@ class TensorClassNode(Node[Any, Metadata[_Extra]]):
         super().__init__(cls, mutable=True)
         self.entries = TensorDictNode(sys.modules["tensordict"].TensorDict)
 
-    def flatten(self, obj: Any, view: View, holds_arrays: HoldsArrays) -> Flat[Metadata[_Extra]]:
-        return self._named(obj, self.entries.flatten(self._inner(obj), view, holds_arrays))
+    def flatten(
+        self, obj: Any, purpose: Purpose, holds_arrays: HoldsArrays
+    ) -> Flat[Metadata[_Extra]]:
+        return self._named(obj, self.entries.flatten(self._inner(obj), purpose, holds_arrays))
 
     def flatten_to_convert(self, obj: Any, holds_arrays: HoldsArrays) -> Flat[Metadata[_Extra]]:
         return self._named(obj, self.entries.flatten_to_convert(self._inner(obj), holds_arrays))
@@ -136,7 +140,7 @@ class LazyTensorDictNode(Node[object, None]):
     def __init__(self, cls: type) -> None:
         super().__init__(cls, mutable=False)
 
-    def flatten(self, obj: object, view: View, holds_arrays: HoldsArrays) -> NoReturn:
+    def flatten(self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays) -> NoReturn:
         raise _lazy_tensordict(self.cls)
 
     def unflatten(self, metadata: Metadata[None], children: Children) -> NoReturn:
@@ -172,16 +176,16 @@ def _shape(value: Any) -> tuple[int, ...] | None:
     return tuple(value.shape) if isinstance(value, torch.Tensor) or is_collection else None
 
 
-def _unwrap(value: Any, view: View) -> object:
+def _unwrap(value: Any, purpose: Purpose) -> object:
     """Entries that are not tensors become constants and columns."""
     if derives_from(type(value), "tensordict", "NonTensorStack"):
-        if view == RESHAPE and value.batch_dims > 1:
+        if purpose == RESHAPE and value.batch_dims > 1:
             raise Fault(
                 "a NonTensorStack has several batch dimensions",
                 "only its first can be selected or joined. Use the TensorDict's own methods.",
             )
         # The tree that users see may be pickled, so it has the public class.
-        return (Column if view == TREE else CopiedColumn)(value.tolist())
+        return (Column if purpose == TREE else CopiedColumn)(value.tolist())
     if derives_from(type(value), "tensordict", "NonTensorDataBase"):
         return value.data
     return value
@@ -227,7 +231,7 @@ def _batch_size(layout: _EntryLayout, children: Children) -> tuple[int, ...]:
             # Row operations add and remove batch dimensions. An arbitrary function is taken to
             # have done so if it left the other dimensions alone.
             features = old[rank:]
-            if layout.view != TREE or new[max(len(new) - len(features), 0) :] == features:
+            if layout.purpose != TREE or new[max(len(new) - len(features), 0) :] == features:
                 rank = max(rank + len(new) - len(old), 0)
             break
     shared: list[int] = []
@@ -241,6 +245,6 @@ def _batch_size(layout: _EntryLayout, children: Children) -> tuple[int, ...]:
 def _names(layout: _EntryLayout, rank: int) -> list[str | None] | None:
     if not rank or not any(layout.names):
         return None
-    if rank == len(layout.names) or layout.view == ROWS:
+    if rank == len(layout.names) or layout.purpose == ROWS:
         return [*[None] * rank, *layout.names][-rank:]
     return None
