@@ -48,6 +48,11 @@ def batches_of(loader):
         next(batches, None)
 
 
+def buffer_of(tensor):
+    """The shared memory in which a small leaf of a worker's batch lies."""
+    return tensor.untyped_storage().place_in_buffer[0]
+
+
 @contextlib.contextmanager
 def group_of_one_rank(folder, backend=None):
     dist.init_process_group(backend, f"file://{folder / 'store'}", world_size=1, rank=0)

@@ -89,7 +89,7 @@ def test_an_attribute_that_only_a_later_input_has(verb):
 def test_the_inputs_must_be_a_list_of_some(verb):
     with pytest.raises(ValueError, match="empty"):
         verb([])
-    for not_a_list in (X, {"a": X}, 3):
+    for not_a_list in (X.sum() if verb is tt.collate else X, {"a": X}, 3):
         with pytest.raises(TypeError, match="list of trees"):
             verb(not_a_list)
 

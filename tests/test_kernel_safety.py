@@ -15,8 +15,7 @@ from twins import outcome_of, ran, watching
 
 import treetorch as tt
 from treetorch._arrays import kernels
-from treetorch._arrays.segments import Segments
-from treetorch._arrays.sharded import Sharded
+from treetorch._arrays.kernels.shard_table import ShardTable
 
 pytestmark = needs_kernels
 
@@ -94,8 +93,8 @@ def test_any_padding_of_segments(multiple, width, fill_bytes):
 @example([0, 2, 4], 0)
 @example([0, 2, 4], 3)
 def test_any_bounds_of_shards(bounds, row):
-    pair = Segments(torch.ones(2), torch.arange(3))
-    arrays, ragged = (Sharded(x, [x] * 2, np.array([0, 2, 4])) for x in (pair.values, pair))
+    pair = (torch.ones(2), torch.arange(3))
+    arrays, ragged = (ShardTable(x, [x] * 2, np.array([0, 2, 4]), True) for x in (pair[:1], pair))
     arrays.bounds = ragged.bounds = np.array(bounds, np.int64)
     [rows, _], declined = kernels.gather([arrays, ragged], [row])
     assert 1 in declined and (0 in declined or rows.tolist() == [1])
@@ -139,7 +138,7 @@ def test_a_tensor_whose_storage_was_freed(offset):
 @pytest.mark.parametrize("size", [0, 4, 4000])
 def test_a_shard_whose_storage_changes_after_it_was_located(size):
     part = torch.ones(8)
-    sharded = Sharded(part[:0], [part], np.array([0, 8]))
+    sharded = ShardTable((part[:0],), [(part,)], np.array([0, 8]), True)
     assert not kernels.gather([sharded], [7])[1]
     part.untyped_storage().resize_(size)
     assert kernels.gather([sharded], [7])[1]

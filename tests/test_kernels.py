@@ -367,7 +367,9 @@ def test_what_is_not_plain_is_declined(name):
     assert not any(ran("gather", lambda: tt.index(tt.data.Shards([plain, odd()]), [7, 0])))
     for pad in (None, 0):
         rows = lambda: tt.data.Shards(tt.Ragged(x, [0, 1, 4]) for x in (plain, odd()))  # noqa: E731
-        assert not any(ran("segments", lambda: list(tt.iter_batches(rows(), 4, pad=pad))))  # noqa: B023
+        # The plain form then goes shard by shard, and the kernel may take the one that is plain.
+        assert not any(ran("segments", lambda: list(tt.iter_batches(rows(), 4, pad=pad)))[:1])  # noqa: B023
+        assert not any(ran("segments", lambda: tt.Ragged(odd(), [0, 1, 4])[[1, 0]]))
     if name not in ("meta", "lazy zeros"):  # torch itself cannot write these
         assert ran("write", lambda: tt.assign_(odd(), slice(4), plain)) == [False]
         assert ran("write", lambda: tt.assign_(plain * 0, slice(4), odd())) == [False]

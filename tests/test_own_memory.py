@@ -6,7 +6,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from helpers import assert_equal, seeded, tree_error
+from helpers import assert_equal, buffer_of, seeded, tree_error
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import pad_sequence
@@ -180,16 +180,16 @@ def test_small_leaves_from_a_worker_do_not_hold_large_ones(make):
     for dataset in ([sample] * 4, tt.data.TreeDataset(tt.stack([sample] * 4))):
         [batch] = in_worker(dataset, batch_size=4, collate_fn=tt.collate)
         storages = {name: leaf.untyped_storage() for name, leaf in batch.items()}
-        assert storages["y"].data_ptr() == storages["weight"].data_ptr()
-        assert storages["y"].nbytes() == 128
+        assert buffer_of(batch["y"]) is buffer_of(batch["weight"])
+        assert buffer_of(batch["y"]).nbytes() == 128
         assert storages["image"].nbytes() == batch["image"].nbytes and batch["image"].eq(1).all()
 
 
 def test_a_large_column_from_a_worker_has_one_buffer_of_its_own():
     samples = [{"sound": torch.ones(20_000 + n), "y": torch.ones(())} for n in range(3)]
     [batch] = in_worker(samples, batch_size=3, collate_fn=lambda x: tt.collate(x, ragged=True))
-    assert batch["y"].untyped_storage().nbytes() == 64
-    assert len({sound.untyped_storage().data_ptr() for sound in batch["sound"]}) == 1
+    assert buffer_of(batch["y"]).nbytes() == 64
+    assert len({buffer_of(sound).data_ptr() for sound in batch["sound"]}) == 1
 
 
 def test_a_worker_stacks_a_large_leaf_straight_into_shared_memory(monkeypatch):

@@ -7,7 +7,7 @@ import io
 import numpy as np
 import pytest
 import torch
-from helpers import assert_equal, batches_of, run_python, tree_error
+from helpers import assert_equal, batches_of, buffer_of, run_python, tree_error
 from torch.utils.data import DataLoader, Dataset, default_collate
 
 import treetorch as tt
@@ -44,7 +44,7 @@ def in_worker(dataset, batch_size, collate_fn, method="fork"):
 
 
 @methods
-def test_a_batch_arrives_in_one_shared_buffer_a_dtype(method):
+def test_a_batch_arrives_in_one_shared_buffer(method):
     tt.unregister(Sample)
     batch = in_worker(Samples(), 3, COLLATE, method)[1]
     assert_equal(batch.x, torch.tensor([[1.5], [2.0], [2.5]]).expand(3, 2))
@@ -54,7 +54,7 @@ def test_a_batch_arrives_in_one_shared_buffer_a_dtype(method):
     assert batch.name == ["3", "4", "5"]
     tensors = [batch.x, batch.array, batch.tokens, batch.number, *batch.boxes]
     assert all(tensor.is_shared() for tensor in tensors)
-    assert len({tensor.untyped_storage().data_ptr() for tensor in tensors}) == 2
+    assert len({buffer_of(tensor).data_ptr() for tensor in tensors}) == 1
     torch.save(tensors, io.BytesIO())
 
 

@@ -1,17 +1,17 @@
 """Move, join, collate and batch nested collections of PyTorch tensors."""
 
 from . import _old_pickles, compat, data, distributed, func, tree, types, utils
-from ._arrays.pad_spec import Pad
 from ._batches.batches import iter_batches
 from ._batches.loader import BatchLoader
 from ._batches.rebatch import rebatch
 from ._collate.allocate import allocate
 from ._collate.collate import collate
-from ._collate.uncollate import uncollate
+from ._collate.uncollate import LeftLengths, uncollate
 from ._describe import describe
 from ._mixin import TensorContainerMixin
 from ._move.convert import detach, from_numpy, pin_memory, to_numpy
 from ._move.move import to, to_
+from ._padding.option import Pad
 from ._pickles import name_publicly
 from ._rows.assign import assign_
 from ._rows.index import index, num_rows, split
@@ -31,6 +31,7 @@ __all__ = [
     "NAMESPACE",
     "BatchLoader",
     "Column",
+    "LeftLengths",
     "Pad",
     "Ragged",
     "TensorContainerMixin",

@@ -6,16 +6,16 @@ Nothing else knows of those versions. The package calls `keep_loading` once, as 
 import sys
 import types
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 from ._arrays.segments import Segments
-from ._arrays.sharded import Sharded
 from ._batches.loader import BatchLoader
-from ._rows.kinds import ARRAY, COLUMN, CONSTANT, Kind
-from ._rows.pickling import stored_rows
+from ._rows.ragged import ragged_of
 from ._rows.rows import Rows
 from ._tree.column import Column, CopiedColumn
-from ._tree.treedef import TreeDef, structure_in
+from ._tree.treedef import TreeDef
+from ._views.shards import restored_rows
 from .data import BatchSampler
 
 State = dict[str, Any]
@@ -31,7 +31,7 @@ _MODULES = {
     "_move.": "convert move",
     "_ops.": "all_gather all_reduce assign batches collate convert describe index join loader "
     "move readers rows uncollate",
-    "_rows.": "assign index join ragged rows",
+    "_rows.": "assign index join pickling ragged rows shards",
     "_tables.": "verbs",
     "_tree.": "column errors metadata nodes.tensordicts paths registration treedef",
     "data.": "_sampling _splitting _tree_dataset",
@@ -41,18 +41,14 @@ _MODULES = {
 }
 # The names that a module which still exists has lost.
 _LOST_NAMES = {
+    "_batches.batches": ["BatchSource"],
     "_batches.loader": ["_Cursor"],
     "_rows.rows": ["num_rows"],
     "_tree.nodes.tensordicts": ["_Layout"],
     "_tree.treedef": ["_restore"],
 }
 # Up to version 2, a loader kept its rows in a `batches.BatchSource`, with a reader for each leaf.
-_READER_KINDS: dict[str, Kind] = {
-    "Reader": CONSTANT,
-    "_TensorReader": ARRAY,
-    "_NumpyReader": ARRAY,
-    "_ColumnReader": COLUMN,
-}
+_READERS = ("Reader", "_TensorReader", "_NumpyReader", "_ColumnReader")
 # Versions 4 to 6 may hold a warning of this class.
 _RETIRED_WARNING = type("AmbiguityWarning", (UserWarning,), {"__module__": __package__})
 
@@ -66,7 +62,7 @@ def keep_loading() -> None:
         for name in lost:
             setattr(sys.modules[f"{__package__}.{module}"], name, getattr(stand_in, name))
     vars(sys.modules[str(__package__)])["__getattr__"] = _retired_class
-    _upgrade_states(Rows, _upgrade_rows)
+    Rows.__setstate__ = _become_rows  # type: ignore[attr-defined]
     _upgrade_states(BatchLoader, _upgrade_loader)
     _upgrade_states(BatchSampler, _upgrade_loader)
 
@@ -77,11 +73,12 @@ def _stand_in() -> types.ModuleType:
     for suffix in ("", ".data", ".distributed", ".func", ".tree", ".utils"):
         public: State = vars(sys.modules[f"{__package__}{suffix}"])
         names.update({name: public[name] for name in public["__all__"]})
-    names.update({cls.__name__: cls for cls in (CopiedColumn, Rows, Segments, Sharded)})
+    names.update({cls.__name__: cls for cls in (CopiedColumn, Rows, Segments, restored_rows)})
     # Pickle fills these with the attributes that they had, for the upgrades below to read.
-    retired = (*_READER_KINDS, "BatchSource", "Cursor", "GroupedOrder", "RowOrder", "_Cursor")
+    retired = (*_READERS, "BatchSource", "Cursor", "GroupedOrder", "RowOrder", "_Cursor")
     names.update({name: type(name, (), {}) for name in retired})
     names.update(__file__=__file__, Progress=_progress, _Layout=_Layout, _restore=_restore)
+    names.update(Sharded=_Sharded)
     stand_in = types.ModuleType(f"{__package__}._retired")
     stand_in.__dict__.update(names)
     return stand_in
@@ -113,9 +110,26 @@ def _restore(cls: type | None, metadata: Any, children: list[TreeDef], _leaves: 
     return treedef
 
 
-def _upgrade_rows(state: State) -> State:
-    structure = structure_in(state.pop("treedef"))
-    return {**state, "structure": structure}
+class _Sharded:
+    """One leaf of `Shards`, in versions 5 to 7."""
+
+    def __init__(self, _: object, parts: list[Any], bounds: Any, *flags: object) -> None:
+        self.parts = [ragged_of(part) if type(part) is Segments else part for part in parts]
+        self.spans, self.is_jagged = list(pairwise(bounds.tolist())), flags[1]
+
+
+def _become_rows(rows: Any, old: State) -> None:
+    """Up to version 7, `Rows` were pickled by their attributes."""
+    stored = {"treedef": old["treedef"], "rows": old["count"], "leaves": old["leaves"]}
+    if sharded := {n: x for n, x in enumerate(old["leaves"]) if type(x) is _Sharded}:
+        spans = next(iter(sharded.values())).spans
+        stored["jagged"] = [place for place, leaf in sharded.items() if leaf.is_jagged]
+        stored["shards"] = [
+            x.parts if n in sharded else [x[a:b] if isinstance(x, list) else x for a, b in spans]
+            for n, x in enumerate(stored.pop("leaves"))
+        ]
+    restored = restored_rows(stored)
+    rows.__class__, rows.__dict__ = type(restored), vars(restored)
 
 
 def _upgrade_loader(old: State) -> State:
@@ -126,9 +140,11 @@ def _upgrade_loader(old: State) -> State:
     stored.update({name: old.pop(f"_{name}") for name in ("rank", "world_size", "uneven")})
     if "_source" in old:
         source = old.pop("_source")
-        old.update(_rows=_rows_of(source, old["_count"]), _device=source.device)
+        leaves = [reader.leaf for reader in source.readers]
+        data = {"treedef": source.treedef, "rows": old["_count"], "leaves": leaves}
+        old.update(_rows=restored_rows(data), _device=source.device)
     if "_rows" in old:
-        stored["data"] = stored_rows(old.pop("_rows"))
+        stored["data"] = old.pop("_rows").stored()
         stored.update(
             {name: old.pop(f"_{name}", None) for name in ("pad", "device", "shared_size")}
         )
@@ -187,11 +203,3 @@ def _progress_of(cursor: Any) -> tuple[State, State | None]:
         if cursor.is_taken
         else (place, None)
     )
-
-
-def _rows_of(source: Any, count: int) -> Rows:
-    rows = object.__new__(Rows)
-    rows.leaves = [reader.leaf for reader in source.readers]
-    rows.kinds = [_READER_KINDS[type(reader).__name__] for reader in source.readers]
-    rows.structure, rows.dim, rows.count = structure_in(source.treedef), 0, count
-    return rows

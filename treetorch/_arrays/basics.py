@@ -6,8 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
-from .._tree.classes import ARRAY_TYPES, Array
+from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import Fault
 
 K = TypeVar("K")
@@ -18,8 +19,9 @@ Positions = torch.Tensor | range
 # Times, and records that may hold them. NumPy joins them in the finest unit, where one may wrap.
 WRAPPING_KINDS = "MmV"
 
-# Which kernels for indexing these unsigned dtypes have depends on the release of torch.
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+# Torch lacks some ways to index these dtypes, so their bytes are moved as those of another.
+_STAND_INS = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+_STAND_INS.update({getattr(torch, name): torch.int8 for name in dir(torch) if "float8" in name})
 
 
 def is_numeric(array: Array) -> bool:
@@ -35,20 +37,16 @@ def is_ordinary(tensor: torch.Tensor) -> bool:
     )
 
 
-def selects_fast(tensor: torch.Tensor) -> bool:
-    """`index_select` is several times faster than `[]`, but may copy all of a strided source."""
-    return is_ordinary(tensor) and tensor.is_contiguous() and tensor.dtype not in _SIGNED
-
-
 def indexable(tensor: torch.Tensor) -> torch.Tensor:
     """The same memory, in a dtype that takes every kind of index."""
-    return tensor.view(_SIGNED[tensor.dtype]) if tensor.dtype in _SIGNED else tensor
+    is_viewed = tensor.dtype in _STAND_INS and not tensor.requires_grad
+    return tensor.view(_STAND_INS[tensor.dtype]) if is_viewed else tensor
 
 
 def take(array: Array, key: Any) -> object:
     """`array[key]`, for every dtype."""
-    if isinstance(array, torch.Tensor) and array.dtype in _SIGNED:
-        return indexable(array)[key].view(array.dtype)
+    if isinstance(array, torch.Tensor) and (stand_in := indexable(array)) is not array:
+        return stand_in[key].view(array.dtype)
     return array[key]
 
 
@@ -56,24 +54,22 @@ def gather(array: Array, positions: torch.Tensor, dim: int = 0) -> Any:
     """A copy of the rows at `positions`, which are not negative. The kernel's plain form."""
     if isinstance(array, np.ndarray):
         if array.flags.c_contiguous and array.flags.aligned:  # or `take` would copy all of it
-            return array.take(positions.numpy(), dim)
-        return array[along(dim, positions.numpy())]
+            return array.take(numpy_copy(positions), dim)
+        return array[along(dim, numpy_copy(positions))]
     if not (array.is_cpu and positions.is_cpu):
         positions = positions.to(array.device)
-    if selects_fast(array) or array.layout is not torch.strided:
+    # `index_select` is several times faster than `[]`, but may copy all of a strided source.
+    is_quick = is_ordinary(array) and array.is_contiguous() and array.dtype not in _STAND_INS
+    if is_quick or array.layout is not torch.strided:
         return array.index_select(dim, positions)
     return take(array, along(dim, positions))
 
 
 def as_positions(positions: Positions) -> torch.Tensor:
-    if isinstance(positions, range):
-        return torch.arange(
-            positions.start,
-            positions.start + len(positions) * positions.step,
-            positions.step,
-            device="cpu",
-        )
-    return positions
+    if not isinstance(positions, range):
+        return positions
+    start, step = positions.start, positions.step
+    return torch.arange(start, start + len(positions) * step, step, device="cpu")
 
 
 def length_of(span: range) -> int:
@@ -86,11 +82,29 @@ def as_tensor(array: Array) -> torch.Tensor:
     if isinstance(array, torch.Tensor):
         return array
     refuse_masked([array])
-    is_viewable = all(stride >= 0 and stride % array.itemsize == 0 for stride in array.strides)
+    # Torch crashes on items that are not aligned to their size, which NumPy allows.
+    steps = (*array.strides, 0 if is_dynamo_compiling() else array.ctypes.data)
+    is_viewable = all(step >= 0 and step % array.itemsize == 0 for step in steps)
     if not (is_viewable and array.flags.writeable and array.dtype.isnative):
         array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
     # Torch takes only one of NumPy's two names for that dtype.
     return torch.from_numpy(array.view(np.uint64) if array.dtype.char == "Q" else array)
+
+
+def numpy_copy(tensor: torch.Tensor) -> NumPyArray:
+    """For a user's tensor, which `numpy()` would keep from ever being resized again."""
+    return tensor.detach().to("cpu", copy=True).numpy(force=True)
+
+
+def extent(array: Array) -> range:
+    """The addresses from the lowest byte of a strided array to its highest."""
+    if isinstance(array, torch.Tensor):
+        first, strides = array.data_ptr(), [step * array.itemsize for step in array.stride()]
+    else:
+        first, strides = array.ctypes.data, list(array.strides)
+    reaches = [(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)]
+    low = first + sum(reach for reach in reaches if reach < 0)
+    return range(low, low + sum(map(abs, reaches)) + array.itemsize if all(array.shape) else low)
 
 
 @functools.cache

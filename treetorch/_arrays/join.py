@@ -1,6 +1,6 @@
 """Concatenating and stacking the arrays that several trees have at one leaf."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,40 +8,43 @@ import torch
 from torch import Tensor
 
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
-from .._tree.errors import ARRAY_ERRORS, differs, kind_differs
+from .._tree.errors import ARRAY_ERRORS, Fault, differs, kind_differs
 from .._tree.value_checks import TracedPlace
 from .basics import WRAPPING_KINDS, has_values, is_numeric, refuse_masked, refuse_strided_nested
 from .copying import own_entries
 from .dtypes import cast_exactly, in_common_dtype
-from .pad import Fill, pad_alike
+from .subclasses import in_class_of, rows_in_class_of
 
 
 def join_arrays(
     values: Any,
     dim: int,
-    fill: Fill | None,
+    pad: Callable[[Sequence[Any]], Sequence[Any]] | None = None,
     *,
-    stacks: bool,
+    stacks: bool = False,
     hint: str = "Pass pad=... to pad them.",
     place: TracedPlace = None,
-) -> Array:
-    if fill is not None or not are_tensors_of_one_dtype(values):
+) -> Any:
+    """`pad` is given arrays of numbers once they have one dtype."""
+    given = values
+    if pad is not None or not are_tensors_of_one_dtype(values):
         values = with_blanks(values, keeps_shapes=dim != 0 and not stacks)
         _check_kinds(values)
         if is_numeric(values[0]):
             values = in_common_dtype(values, place)
-            values = values if fill is None else pad_alike(values, fill, None if stacks else dim)
+            values = values if pad is None else pad(values)
     try:
         if isinstance(values[0], Tensor):
-            return torch.stack(values, dim) if stacks else torch.cat(values, dim)
-        if values[0].dtype.kind in WRAPPING_KINDS:
-            _check_common_unit(values)
-        joined = np.stack(values, dim) if stacks else np.concatenate(values, dim)
+            joined: Any = torch.stack(values, dim) if stacks else torch.cat(values, dim)
+        else:
+            if values[0].dtype.kind in WRAPPING_KINDS:
+                _check_common_unit(values)
+            joined = np.stack(values, dim) if stacks else np.concatenate(values, dim)
     except ARRAY_ERRORS:
         _check_kinds(values)
         check_shapes(values, None if stacks else dim, hint)
         raise
-    return own_entries(joined)
+    return own_entries(in_class_of(given, joined))
 
 
 def are_tensors_of_one_dtype(values: Sequence[Any]) -> bool:
@@ -69,13 +72,8 @@ def with_blanks(values: Sequence[Any], *, keeps_shapes: bool = False) -> Sequenc
         elif isinstance(blank, Tensor) and blank.requires_grad:  # it must stay in its graph
             alike[position] = blank.reshape(shape)
         else:
-            alike[position] = model.new_empty(shape)
+            alike[position] = rows_in_class_of(model, model.new_empty(shape))
     return alike
-
-
-def end_to_end(arrays: Sequence[Array], hint: str, fill: Fill | None = None) -> Any:
-    """Joined along dimension 0."""
-    return join_arrays(arrays, 0, fill, stacks=False, hint=hint)
 
 
 def _check_common_unit(arrays: Sequence[NumPyArray]) -> None:
@@ -96,6 +94,15 @@ def _check_kinds(values: Sequence[Array]) -> None:
         refuse_masked(values)
 
 
+def check_dimension(array: Array, dim: int) -> None:
+    if not -array.ndim <= dim < array.ndim:
+        raise Fault(
+            f"a {array.ndim}-d array",
+            f"it has no dimension {dim} to take rows from. Give it one, "
+            "or make it a constant: a Python number or a tt.static field.",
+        )
+
+
 def check_shapes(arrays: Sequence[Array], free_dim: int | None, hint: str) -> None:
     """Blame the first array whose shape or device keeps it from joining the first."""
     first = arrays[0]
@@ -103,6 +110,7 @@ def check_shapes(arrays: Sequence[Array], free_dim: int | None, hint: str) -> No
     for position, array in enumerate(arrays):
         shape, wanted = list(array.shape), list(first.shape)
         if free_dim is not None and len(shape) == len(wanted):
+            check_dimension(first, free_dim)
             shape[free_dim] = wanted[free_dim]
         if shape != wanted:
             way_out = hint if len(shape) == len(wanted) else "Their dimensions must be as many."

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .basics import is_ordinary
+from .basics import extent, is_ordinary
 
 # Linux marks a file that no longer has its name, and counts the pages that were written privately.
 _MAPPING = re.compile(
@@ -47,9 +47,7 @@ def for_pickling(leaf: Any) -> object:
         first, strides = leaf.ctypes.data, list(leaf.strides)
     else:
         return leaf
-    reaches = [(size - 1) * stride for size, stride in zip(leaf.shape, strides, strict=True)]
-    low = first + sum(reach for reach in reaches if reach < 0)
-    size = sum(map(abs, reaches)) + leaf.itemsize
+    low, size = extent(leaf).start, len(extent(leaf))
     if process not in _mappings_at_start:
         _mappings_at_start[process] = _unchanged_mappings()
     for addresses, filename, position, mode in _mappings_at_start[process]:

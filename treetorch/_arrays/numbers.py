@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .._tree.builds import flatten
-from .._tree.errors import ARRAY_ERRORS, Fault, brief
+from .._tree.classes import ARRAY_TYPES
+from .._tree.errors import ARRAY_ERRORS, Fault, brief, kind_differs
 from . import kernels
-from .basics import as_tensor
+from .basics import as_tensor, is_numeric, refuse_strided_nested
 from .dtypes import fits
 
 _NUMBER_TYPES = (int, float, complex, np.number, np.bool_)
@@ -42,7 +43,7 @@ def _as_vector(values: list[Any], kinds: set[type]) -> Tensor:
     if not (kinds <= {bool, int, float} or is_dynamo_compiling()):
         array = np.array(values)
         if array.dtype.kind in ("biu" if is_whole else "fc"):
-            return as_tensor(array)
+            return as_tensor(array).clone()  # which torch aligns, and can resize
         # NumPy falls back on floats or objects where no integer dtype suits all the types.
         values = [int(x) if is_whole else x for x in values]
     dtype = torch.float64 if not is_whole else None if values else torch.int64
@@ -63,14 +64,39 @@ def _check_integers_among_floats(values: list[Any]) -> None:
             )
 
 
+def sample_tensors(samples: Sequence[Any], takes_lists: bool) -> list[Tensor]:
+    """A tensor for each array or number, and with `takes_lists` for each list of numbers."""
+    tensors = []
+    for position, sample in enumerate(samples):
+        if isinstance(sample, ARRAY_TYPES) and is_numeric(sample):
+            tensors.append(as_tensor(sample))
+        elif is_number_type(type(sample)):
+            tensors.append(numbers_to_tensor([sample])[0])
+        elif not (takes_lists and type(sample) is list):
+            raise kind_differs(position, sample, samples[0])
+        elif (tensor := join_number_lists([sample])) is not None:
+            tensors.append(tensor)
+        else:
+            raise Fault(
+                f"input {position} is not a sequence of numbers",
+                f"{brief(sample)}. Wrap it in a tt.Column to gather it as it is. To pad lists in a "
+                "list, give the field a tt.Pad(dim=...) that names their dimension.",
+            )
+    refuse_strided_nested(tensors)
+    return tensors
+
+
 def check_nesting(lists: object) -> None:
     """Have the walk refuse lists that contain themselves, or go beyond its limits."""
     flatten(lists, lambda value: type(value) not in _NESTING_TYPES)
 
 
-def is_number_list(values: list[object]) -> bool:
-    """Whether `values` holds numbers, or equally long lists or tuples of them."""
-    return _as_array([values]) is not None
+def is_number_list(values: list[object], *, even: bool = True) -> bool:
+    """Whether `values` holds numbers, or lists or tuples of them that are equally long."""
+    if even:
+        return _as_array([values]) is not None
+    numbers, _ = flatten(values, lambda value: type(value) is not list)
+    return all(map(is_number_type, set(map(type, numbers))))
 
 
 def join_number_lists(lists: Sequence[list[object]]) -> Tensor | None:

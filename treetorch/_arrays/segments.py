@@ -1,6 +1,6 @@
 """Rows of different length that lie end to end in one array."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +9,16 @@ from torch import Tensor
 
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief
-from . import kernels
 from .basics import (
-    Positions,
-    as_positions,
     as_tensor,
     gather,
     has_values,
     is_number_sequence,
     is_ordinary,
+    numpy_copy,
 )
-from .join import end_to_end, with_blanks
+from .join import join_arrays, with_blanks
 from .numbers import join_number_lists, numbers_to_tensor
-from .sharded import Sharded
 
 _SHAPE_HINT = "The rows of a Ragged differ in their first dimension only. Use a tt.Column."
 _LONG_ROW = 256  # from this mean length on, a slice a row is quicker than an index for each value
@@ -56,29 +53,18 @@ class Segments(NamedTuple):
     def spans(self, positions: Tensor) -> tuple[Tensor, Tensor]:
         """The starts and the lengths of those rows."""
         starts, stops = (as_tensor(gather(self.offsets, p)) for p in (positions, positions + 1))
-        return starts, stops - starts
+        return starts.long(), (stops - starts).long()
 
 
-def take_segments(source: Segments | Sharded, wanted: Positions) -> Segments:
-    """A copy of those rows."""
-    taken = kernels.gather_segments(source, wanted, None)
-    return _gather(source, as_positions(wanted)) if taken is None else Segments(*taken)
-
-
-def _gather(source: Segments | Sharded, positions: Tensor) -> Segments:
-    if isinstance(source, Sharded):
-        parts, positions = source.by_part(positions)
-        pieces = [_gather(part, own) for part, own in parts]
-        pieces = [Segments(source.promoted(values), offsets) for values, offsets in pieces]
-        source = join_segments([source.model, *pieces])
-    starts, lengths = source.spans(positions)
+def gather_spans(values: Any, starts: Tensor, lengths: Tensor) -> Segments:
+    """A copy of the rows that lie there. It is the plain form of the kernel for segments."""
     # A copy should not claim to be backed by a file.
-    values = source.values if isinstance(source.values, Tensor) else np.asarray(source.values)
+    values = values if isinstance(values, Tensor) else np.asarray(values)
     offsets = offsets_of(lengths)
     is_sliced = isinstance(values, np.ndarray) or (values.is_cpu and is_ordinary(values))
     if is_sliced and offsets[-1] > _LONG_ROW * len(lengths):
         spans = zip(starts.tolist(), lengths.tolist(), strict=True)
-        return with_offsets(end_to_end([values[a : a + n] for a, n in spans], ""), offsets)
+        return with_offsets(join_arrays([values[a : a + n] for a, n in spans], 0), offsets)
     return with_offsets(gather(values, places_of(starts, lengths)), offsets)
 
 
@@ -91,8 +77,9 @@ def beside(integers: Any, values: object, *, copy: bool = False) -> Any:
     if isinstance(values, Tensor):
         # A copy to CUDA is staged before the call returns, so it need not wait for the stream.
         return as_tensor(integers).to(values.device, non_blocking=values.is_cuda, copy=copy)
-    array = integers.numpy(force=True) if isinstance(integers, Tensor) else np.asarray(integers)
-    return array.copy() if copy else array
+    if isinstance(integers, Tensor):
+        return numpy_copy(integers)
+    return np.array(integers) if copy else np.asarray(integers)
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
@@ -107,9 +94,8 @@ def places_of(starts: Tensor, lengths: Tensor) -> Tensor:
 
 def join_segments(parts: Sequence[Segments]) -> Segments:
     lengths = [as_tensor(part.lengths()) for part in parts]
-    return with_offsets(
-        end_to_end([part.values for part in parts], _SHAPE_HINT), offsets_of(torch.cat(lengths))
-    )
+    values = join_arrays([part.values for part in parts], 0, hint=_SHAPE_HINT)
+    return with_offsets(values, offsets_of(torch.cat(lengths)))
 
 
 def segments_of_rows(rows: list[Any]) -> Segments:
@@ -124,7 +110,9 @@ def segments_of_rows(rows: list[Any]) -> Segments:
                 for x, a in zip(rows, arrays, strict=True)
             ]
         is_numpy = all(isinstance(array, np.ndarray) for array in arrays)
-        values = end_to_end(arrays if is_numpy else list(map(as_tensor, arrays)), _SHAPE_HINT)
+        values = join_arrays(
+            arrays if is_numpy else list(map(as_tensor, arrays)), 0, hint=_SHAPE_HINT
+        )
     return with_offsets(values, offsets_of(numbers_to_tensor(list(map(len, rows)))))
 
 
@@ -142,16 +130,29 @@ def is_jagged(value: object) -> bool:
     return type(value) is not Tensor and isinstance(value, Tensor) and value.layout is torch.jagged
 
 
-def from_jagged(nested: Any) -> Segments:
+def refuse_jagged(samples: Sequence[object]) -> None:
+    if any(map(is_jagged, samples)):
+        raise Fault(
+            "a jagged tensor in a sample",
+            "its rows cannot be stacked or padded with those of the other samples. Name the "
+            "field in ragged=[...] to get a Column, or make it a tt.Ragged.",
+        )
+
+
+def jagged_arrays(nested: Any) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Its values and offsets as they are, and its lengths if there are gaps between its rows."""
     if nested.ndim < 2 or type(nested.shape[1]) is int:
         raise Fault(
             "a jagged tensor whose lengths are not in dimension 1", "transpose them back first."
         )
-    values, offsets, lengths = nested.values(), nested.offsets().long(), nested.lengths()
+    return nested.values(), nested.offsets(), nested.lengths()
+
+
+def from_jagged(nested: Any) -> Segments:
+    values, offsets, lengths = jagged_arrays(nested)
     if lengths is None:
-        return Segments(values, offsets).span(0, len(offsets) - 1)
-    lengths = lengths.long()  # there are gaps between its rows
-    return Segments(values[places_of(offsets[:-1], lengths)], offsets_of(lengths))
+        return Segments(values, offsets.long()).span(0, len(offsets) - 1)
+    return gather_spans(values, offsets[:-1].long(), lengths.long())
 
 
 def to_jagged(segments: Segments) -> Tensor:
@@ -161,3 +162,14 @@ def to_jagged(segments: Segments) -> Tensor:
     return torch.nested.nested_tensor_from_jagged(
         values, offsets, min_seqlen=min(lengths), max_seqlen=max(lengths)
     )
+
+
+def share_offsets(leaves: list[Any], places: Iterable[int]) -> None:
+    """Give new jagged tensors of equal lengths one tensor of offsets, or torch cannot add them."""
+    seen: dict[object, Tensor] = {}
+    jagged = [place for place in places if is_jagged(leaves[place])]
+    for place in jagged if len(jagged) > 1 else ():
+        nested = leaves[place]
+        offsets = seen.setdefault((nested.device, *nested.offsets().tolist()), nested.offsets())
+        if offsets is not nested.offsets() and nested.lengths() is None:
+            leaves[place] = to_jagged(Segments(jagged_arrays(nested)[0], offsets))

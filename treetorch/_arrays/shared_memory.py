@@ -1,21 +1,24 @@
 """Placing a worker's batch in shared memory.
 
 A DataLoader worker hands over a file descriptor for each storage, which is slow and scarce. So
-small leaves share one buffer a dtype. A large leaf has its own, or they would keep it alive.
+small leaves lie in one buffer. A large leaf has its own, or they would keep it alive.
 """
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import reduce_storage
 
 from .._tree.column import Column
 from .._tree.torch_private import new_shared_storage
 from .basics import is_ordinary
+from .memory import ALIGNMENT
 
-_ALIGNMENT = 64
 _LARGE_BYTES = 1 << 16
 
 # A list, and the position of a tensor in it.
@@ -29,7 +32,7 @@ def is_shareable(value: object) -> bool:
 def shared_if_large(shape: Sequence[int], dtype: torch.dtype) -> Tensor | None:
     """Memory to write a large leaf straight into. A small one is cheap to copy later."""
     nbytes = math.prod(shape) * dtype.itemsize
-    return None if nbytes < _LARGE_BYTES else _over(new_shared_storage(nbytes), 0, shape, dtype)
+    return None if nbytes < _LARGE_BYTES else _over(new_shared_storage(nbytes), shape, dtype)
 
 
 def share(leaves: Sequence[Any]) -> list[object]:
@@ -54,23 +57,32 @@ def share(leaves: Sequence[Any]) -> list[object]:
 
 
 def _pack(places: list[_Place]) -> None:
-    """Replace the tensors by copies, in one buffer a dtype: `torch.save` refuses a mixed one."""
-    sizes: dict[torch.dtype, int] = {}
-    offsets = []
-    for holder, position in places:
-        tensor = holder[position]
-        offsets.append(sizes.get(tensor.dtype, 0))
-        sizes[tensor.dtype] = offsets[-1] + -(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT
-    buffers = {dtype: new_shared_storage(max(size, _ALIGNMENT)) for dtype, size in sizes.items()}
-    for (holder, position), offset in zip(places, offsets, strict=True):
-        tensor = holder[position]
-        copy = _over(buffers[tensor.dtype], offset, tensor.shape, tensor.dtype)
-        holder[position] = copy.copy_(tensor)
+    """Replace the tensors by copies in one buffer."""
+    tensors = [holder[position] for holder, position in places]
+    *starts, size = accumulate([x.nbytes + -x.nbytes % ALIGNMENT for x in tensors], initial=0)
+    buffer = new_shared_storage(size or ALIGNMENT) if places else None
+    for (holder, position), tensor, start in zip(places, tensors, starts, strict=True):
+        piece = _piece_of(buffer, start, start + tensor.nbytes)
+        holder[position] = _over(piece, tensor.shape, tensor.dtype).copy_(tensor)
 
 
-def _over(
-    buffer: torch.UntypedStorage, offset: int, shape: Sequence[int], dtype: torch.dtype
-) -> Tensor:
+def _piece_of(buffer: Any, start: int, stop: int) -> torch.UntypedStorage:
+    """A storage that ends where its tensor does, so that `resize_` cannot reach the next one."""
+    piece = buffer[start:stop]
+    # Torch does not know that the piece is shared, and would send a copy of each by itself.
+    vars(piece).update(is_shared=buffer.is_shared, place_in_buffer=(buffer, start, stop))
+    ForkingPickler.register(torch.UntypedStorage, _reduce_storage)
+    return piece  # type: ignore[no-any-return]
+
+
+def _reduce_storage(storage: torch.UntypedStorage) -> Any:
+    place = getattr(storage, "place_in_buffer", None)
+    if place is None or storage.data_ptr() != place[0].data_ptr() + place[1]:
+        return reduce_storage(storage)  # type: ignore[no-untyped-call]
+    return _piece_of, place
+
+
+def _over(storage: torch.UntypedStorage, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
     empty: Any = torch.empty(0, dtype=dtype, device="cpu")
-    tensor: Tensor = empty.set_(buffer, offset // dtype.itemsize, shape)
+    tensor: Tensor = empty.set_(storage, 0, shape)
     return tensor

@@ -8,23 +8,20 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_generator, integer, usable_device
-from .._arrays.pad_spec import PadOption
 from .._orders.order import Given, Order, Sequential
 from .._orders.shares import Batching, share_of
 from .._orders.torch_shuffle import permutation
-from .._rows.kinds import ARRAY, Kind
-from .._rows.parts import normalise, positions_in
-from .._rows.rows import Rows
-from .._rows.shards import Shards, rows_of_data
+from .._padding.option import PadOption
+from .._rows.rows import Rows, View, rows_of_data
+from .._rows.selection import Index, normalise
 from .._tree.classes import Array
 from .._tree.errors import BadArgument, Fault, brief, named_lazily, verb
 from .._tree.structure import each_leaf
-from .padding import padders_for
-from .source import BatchSource
+from .reading import read_batches
 
 T = TypeVar("T")
 
-_LAYOUTS_WITH_ROWS = (torch.strided, torch.sparse_coo)
+_LAYOUTS_WITH_ROWS = (torch.strided, torch.sparse_coo, torch.jagged)
 
 
 class Batches(itertools.chain[T], Generic[T]):
@@ -38,7 +35,7 @@ class Batches(itertools.chain[T], Generic[T]):
 
 @verb
 def iter_batches(
-    data: T | Shards[T],
+    data: T | View[T],
     /,
     batch_size: int,
     *,
@@ -82,19 +79,19 @@ def iter_batches(
         raise BadArgument(ValueError, "a generator has no effect without shuffle=True.")
     if shuffle and indices is not None:
         raise BadArgument(ValueError, "indices give the order, so shuffle them instead.")
-    if not copy and (shuffle or indices is not None or isinstance(data, Shards)):
+    if not copy and (shuffle or indices is not None or isinstance(data, View)):
         raise BadArgument(
             ValueError, "shuffled rows, indices and Shards cannot be views. Leave copy=True."
         )
-    rows = nonempty_rows(data, integer("dim", dim))
-    padders = padders_for(rows, pad)
-    source = BatchSource(rows, usable_device(device), padders, copy=copy)
+    rows = nonempty_rows(data, integer("dim", dim)).padded(pad)
+    device = usable_device(device)
     if shuffle:
         order: Order = Given(rows.count, permutation(rows.count, generator))
     else:
         order = Sequential(rows.count) if indices is None else _chosen(indices, rows.count)
     share = share_of(order, Batching(batch_size, bool(drop_last)))
-    batches: Any = Batches(named_lazily("iter_batches", source.batches(share.plans())))
+    steps = read_batches(rows, share.plans(), device, copy)
+    batches: Any = Batches(named_lazily("iter_batches", steps))
     batches.total = share.steps
     return batches  # type: ignore[no-any-return]
 
@@ -104,7 +101,7 @@ def _chosen(indices: object, count: int) -> Given:
     if not (isinstance(vector, Tensor) and vector.ndim == 1):
         raise BadArgument(TypeError, f"indices must be a vector of rows, got {brief(indices)}.")
     try:
-        positions: Any = positions_in([vector], count, "indices")
+        positions: Any = Index((vector,)).wanted(count)
     except IndexError as error:
         raise Fault("bad indices", f"{error}.") from error
     return Given(count, positions.clone())
@@ -114,12 +111,12 @@ def nonempty_rows(data: object, dim: int = 0) -> Rows:
     rows = rows_of_data(data, dim)
     if not rows.count:
         raise Fault("no rows", "the arrays are empty, so there is nothing to batch.")
-    each_leaf(rows.structure, _refuse_compressed, rows.leaves, rows.kinds)
+    each_leaf(rows.structure, _refuse_compressed, rows.values)
     return rows
 
 
-def _refuse_compressed(leaf: object, kind: Kind) -> None:
-    if kind == ARRAY and isinstance(leaf, Tensor) and leaf.layout not in _LAYOUTS_WITH_ROWS:
+def _refuse_compressed(leaf: object) -> None:
+    if isinstance(leaf, Tensor) and leaf.layout not in _LAYOUTS_WITH_ROWS:
         raise Fault(
             f"a tensor with the layout {leaf.layout}",
             "torch cannot take rows of it. Convert it with to_sparse() or to_dense().",

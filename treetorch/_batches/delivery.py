@@ -2,22 +2,18 @@
 
 import functools
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._arrays.basics import is_ordinary
 from .._move.move import to_leaving_input
-from .._rows.ragged import Ragged
-from .._tree.column import Column
-
-_MOVED_TYPES = (Tensor, Ragged, Column, np.ndarray)
+from .._rows.kinds import WITH_ROWS
 
 
 def deliver(leaves: list[object], device: torch.device) -> list[object]:
     if device.type == "cuda":
         leaves = _copy_beside_the_step(leaves, device)
-    return [to_leaving_input(x, device) if isinstance(x, _MOVED_TYPES) else x for x in leaves]
+    return [to_leaving_input(x, device) if isinstance(x, WITH_ROWS) else x for x in leaves]
 
 
 @functools.cache

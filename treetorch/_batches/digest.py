@@ -8,11 +8,9 @@ import torch
 from torch import Tensor
 
 from .._arrays.basics import as_tensor, is_numeric, is_ordinary
-from .._rows.kinds import CONSTANT, Kind
 from .._rows.ragged import Ragged
 from .._rows.rows import Rows
-from .._rows.take import take_rows
-from .._tree.structure import each_leaf
+from .._rows.selection import rows_at
 
 _SAMPLED_ROWS, _SAMPLED_VALUES = 16, 1024
 
@@ -21,13 +19,9 @@ def digest_of(rows: Rows) -> str:
     """It reads a few rows, spread over the data."""
     count = min(_SAMPLED_ROWS, rows.count)
     spread = [(rows.count - 1) * n // max(count - 1, 1) for n in range(count)]
-    positions = torch.tensor(spread, device="cpu")
-
-    def sketch(leaf: object, kind: Kind) -> str:
-        return "" if kind == CONSTANT else _sketch(take_rows(leaf, kind, positions))
-
+    pairs = zip(rows.leaves, rows.take(rows_at(torch.tensor(spread, device="cpu"))), strict=True)
     # Sorted, since ranks may order their keys differently.
-    sketches = sorted(each_leaf(rows.structure, sketch, rows.leaves, rows.kinds))
+    sketches = sorted(_sketch(taken) if leaf.has_rows else "" for leaf, taken in pairs)
     return hashlib.sha256(ascii(sketches).encode()).hexdigest()[:16]
 
 

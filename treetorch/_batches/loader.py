@@ -8,20 +8,20 @@ import numpy as np
 import torch
 
 from .._arguments import check_device, usable_device
-from .._arrays.pad_spec import PadOption
 from .._orders.epochs import Epochs
 from .._orders.grouped import Grouped
 from .._orders.options import order_for
 from .._orders.order import Order
 from .._orders.shares import Share
-from .._rows.pickling import restored_rows, stored_rows
-from .._rows.shards import Shards
+from .._padding.option import PadOption
+from .._rows.rows import View
 from .._tree.classes import Array
 from .._tree.errors import verb
+from .._views.shards import restored_rows
 from .batches import nonempty_rows
 from .digest import digest_of
-from .padding import grouping_for, padders_for
-from .source import BatchSource
+from .grouping import grouping_for
+from .reading import read_batches
 
 T = TypeVar("T")
 
@@ -82,7 +82,7 @@ class BatchLoader(Epochs, Generic[T]):
     @verb
     def __init__(
         self,
-        data: T | Shards[T],
+        data: T | View[T],
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
@@ -100,10 +100,12 @@ class BatchLoader(Epochs, Generic[T]):
         self._rows, self._pad = nonempty_rows(data), copy.copy(pad)
         check_device(device)
         self._device = device
-        padders = padders_for(self._rows, pad)
+        with_padding = self._rows.padded(pad)
         lengths, padded = None, False
         if group_by is not None:
-            grouping = grouping_for(self._rows, group_by, padders, counts_tokens=bool(max_tokens))
+            grouping = grouping_for(
+                self._rows, with_padding, group_by, counts_tokens=bool(max_tokens)
+            )
             lengths, padded, self._shared_size = grouping
         order = order_for(
             self._rows.count,
@@ -122,8 +124,9 @@ class BatchLoader(Epochs, Generic[T]):
         return self._new_pass().run(self._read)
 
     def _read(self, share: Share) -> Iterator[T]:
-        padders = padders_for(self._rows, self._pad)
-        return BatchSource(self._rows, usable_device(self._device), padders).batches(share.plans())
+        return read_batches(
+            self._rows.padded(self._pad), share.plans(), usable_device(self._device)
+        )
 
     def _data_digest(self) -> str:
         return digest_of(self._rows)
@@ -139,7 +142,7 @@ class BatchLoader(Epochs, Generic[T]):
 
     def _stored(self) -> dict[str, Any]:
         options = {"pad": self._pad, "device": self._device, "shared_size": self._shared_size}
-        return {**super()._stored(), **options, "data": stored_rows(self._rows)}
+        return {**super()._stored(), **options, "data": self._rows.stored()}
 
     def _restore(self, stored: dict[str, Any]) -> None:
         self._rows, self._pad = restored_rows(stored["data"]), stored["pad"]

@@ -9,21 +9,18 @@ import torch
 from .._arguments import check_generator, check_trees, integer
 from .._arrays import kernels
 from .._arrays.basics import Positions
-from .._arrays.pad import named_fills
-from .._arrays.pad_spec import PadOption
 from .._orders.shares import even_plan
 from .._orders.torch_shuffle import permutation
-from .._rows.kinds import Classifier
-from .._rows.pooling import pooled_rows
-from .._rows.ragged import Ragged
+from .._padding.option import PadOption
+from .._padding.spec import paddings_by_name
+from .._rows.kinds import WITH_ROWS, Classifier
 from .._rows.rows import Rows, as_rows, flatten_rows
-from .._rows.take import take_rows
-from .._tree.builds import flatten
-from .._tree.classes import ARRAY_TYPES
+from .._rows.selection import rows_at
+from .._tree.builds import flatten, flatten_many
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
 from .._tree.nodes.base import ROWS
-from .padding import padders_for
-from .source import BatchSource
+from .._views.shards import pooled
+from .reading import read_batches
 
 T = TypeVar("T")
 
@@ -58,7 +55,7 @@ def rebatch(
     check_trees(trees)
     batch_size = integer("batch_size", batch_size, 1)
     check_generator(generator)
-    named_fills(pad)
+    paddings_by_name(pad)
     if shuffle_buffer is not None:
         shuffle_buffer = integer("shuffle_buffer", shuffle_buffer, batch_size)
     elif generator is not None:
@@ -74,35 +71,51 @@ class _Pool:
         self, batch_size: int, buffer: int | None, generator: torch.Generator | None, pad: PadOption
     ) -> None:
         self.batch_size, self.buffer, self.generator, self.pad = batch_size, buffer, generator, pad
-        self.waiting: list[Any] = []
+        self.waiting: list[Rows] = []
         self.numbers: list[int] = []  # of the inputs that they came from
-        self.count = self.trees_seen = 0
+        self.count = 0
+        self.model: object = None  # the first tree without its rows
 
     def batches(self, trees: Iterable[object], drop_last: bool) -> Iterator[Any]:
+        number = 0
         for tree in trees:
-            yield from self._add(tree)
+            rows = self._rows_of(tree, number)
             del tree  # or it would be held while the next is loaded
+            if rows is not None:
+                yield from self._add(rows, number)
+            del rows
+            number += 1  # noqa: SIM113 (`enumerate` would hold the tree too)
         if self.count:
             yield from self._release(self.count % self.batch_size if drop_last else 0)
 
-    def _add(self, tree: object) -> Iterator[Any]:
-        self.trees_seen += 1
+    def _rows_of(self, tree: object, number: int) -> Rows | None:
+        """With its leaves in the order of the first tree's, or None if it has no rows."""
         try:
             # Later trees must have the constants of the first, so only that one can leave a doubt.
             rows = flatten_rows(tree) if self.numbers else as_rows(tree)
         except Fault as fault:
             if _is_only_empty_lists(tree):
-                return
-            fault.problem += f" in input {self.trees_seen - 1}"
+                return None
+            fault.problem += f" in input {number}"
             raise
         if not rows.count:  # an empty table may not tell the kinds of its columns
-            return
+            return None
+        if not self.numbers:
+            self.model = rows.build(_part_of(rows, range(0)).values)
+            return rows
+        try:
+            groups, _ = flatten_many([self.model, tree], Classifier().are_columns, ROWS)
+        except Fault as fault:
+            raise _renumbered(fault, [self.numbers[0], number]) from fault.__cause__
+        return self.waiting[0].like([value for _, value in groups], rows.count)
+
+    def _add(self, rows: Rows, number: int) -> Iterator[Any]:
         self.count += rows.count
-        self.numbers.append(self.trees_seen - 1)
+        self.numbers.append(number)
         if self.count < (self.buffer or self.batch_size):
-            self.waiting.append(_copy_of(rows, range(rows.count)))
+            self.waiting.append(_part_of(rows, range(rows.count)))
             return
-        self.waiting.append(tree)
+        self.waiting.append(rows)
         # Half the buffer goes at once, so a row is copied a few times, however small the trees.
         half = (self.buffer or 0) // 2
         kept = half - (half - self.count) % self.batch_size
@@ -110,37 +123,51 @@ class _Pool:
 
     def _release(self, kept: int) -> Iterator[Any]:
         """The batches of all but `kept` rows."""
-        rows, released = self._pooled(), self.count - kept
-        order = (
-            range(rows.count) if self.buffer is None else permutation(rows.count, self.generator)
-        )
-        source = BatchSource(rows, None, padders_for(rows, self.pad))
-        yield from source.batches([even_plan(order[:released], self.batch_size)])
-        self.waiting, self.count = [_copy_of(rows, order[released:])], kept
+        if self.buffer is None:
+            # One batch has rows of several trees. The others are read straight from the last.
+            *earlier, rows = self.waiting
+            head = range(min((rows.count - self.count) % self.batch_size, rows.count))
+            joint = self._joined([*earlier, _part_of(rows, head)])
+            if joint.count and kept < self.count:
+                yield from self._read(joint, range(joint.count))
+            positions: Positions = range(len(head), rows.count)
+        else:
+            rows = self._pooled(self.waiting)
+            positions = permutation(rows.count, self.generator)
+        released = max(len(positions) - kept, 0)
+        yield from self._read(rows, positions[:released])
+        self.waiting, self.count = [_part_of(rows, positions[released:])], kept
         del self.numbers[1:]
 
-    def _pooled(self) -> Rows:
+    def _read(self, rows: Rows, positions: Positions) -> Iterator[Any]:
+        return read_batches(rows.padded(self.pad), [even_plan(positions, self.batch_size)])
+
+    def _joined(self, pieces: list[Rows]) -> Rows:
+        groups = [list(values) for values in zip(*[rows.values for rows in pieces], strict=True)]
+        joined, declined = kernels.join(groups, stacks=False)
+        count = sum(rows.count for rows in pieces)
+        return self._pooled(pieces) if declined else pieces[0].like(joined, count)
+
+    def _pooled(self, pieces: list[Rows]) -> Rows:
+        groups = [list(values) for values in zip(*[rows.values for rows in pieces], strict=True)]
         try:
-            return pooled_rows(self.waiting, self.pad, as_one=False)
+            return pooled(groups, pieces[0].structure, self.pad, promotes=False)[0]
         except Fault as fault:
-            fault.problem = re.sub(r"(?<=input )\d+", self._renumbered, fault.problem)
-            raise
-
-    def _renumbered(self, place: re.Match[str]) -> str:
-        return str(self.numbers[int(place[0])])
+            raise _renumbered(fault, self.numbers) from fault.__cause__
 
 
-def _copy_of(rows: Rows, wanted: Positions) -> object:
-    attempt = kernels.gather(rows.leaves, wanted, rows.count)
-    everywhere = [wanted] * len(rows.leaves)
-    return rows.build(
-        kernels.finish(rows.structure, attempt, take_rows, rows.leaves, rows.kinds, everywhere)
-    )
+def _renumbered(fault: Fault, numbers: list[int]) -> Fault:
+    """The inputs that it names were some of the stream's, which have those numbers."""
+    fault.problem = re.sub(r"(?<=input )\d+", lambda x: str(numbers[int(x[0])]), fault.problem)
+    return fault
+
+
+def _part_of(rows: Rows, positions: Positions) -> Rows:
+    return rows.like(rows.take(rows_at(positions)), len(positions))
 
 
 def _is_only_empty_lists(tree: object) -> bool:
     """And constants. That is a table of text that was filtered down to nothing."""
-    classifier = Classifier()
-    leaves, _ = flatten(tree, classifier.may_be_column, ROWS)
-    with_rows = [leaf for leaf in leaves if isinstance(leaf, (list, Ragged, *ARRAY_TYPES))]
-    return bool(with_rows) and all(type(leaf) is list and not leaf for leaf in with_rows)
+    values, _ = flatten(tree, Classifier().may_be_column, ROWS)
+    with_rows = [x for x in values if type(x) is list or isinstance(x, WITH_ROWS)]
+    return bool(with_rows) and all(type(x) is list and not x for x in with_rows)

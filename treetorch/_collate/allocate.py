@@ -6,12 +6,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeVar, overload
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .._arguments import integer, usable_device
-from .._arrays.memory import check_size
+from .._arrays.memory import aligned_zeros, check_size
 from .._rows.kinds import Classifier
 from .._tree.builds import flatten, unflatten
 from .._tree.column import Column
@@ -88,13 +87,12 @@ def _blank(
 
 
 def _zeros_like(model: Tensor, shape: list[int], device: torch.device | None) -> Tensor:
-    """NumPy asks for huge pages, from which scattered rows are read faster. Torch does not."""
     size = math.prod(shape) * model.itemsize
     is_on_cpu = (device or model.device).type == "cpu"
     is_plain = type(model) is Tensor and model.layout is torch.strided and not model.is_quantized
     if size < _HUGE_PAGES_FROM or not (is_on_cpu and is_plain):
         return model.new_zeros(shape, device=device)
-    storage = torch.from_numpy(np.zeros(size, np.uint8)).untyped_storage()
+    storage = torch.from_numpy(aligned_zeros(size)).untyped_storage()
     return model.new_empty(0, device="cpu").set_(storage).resize_(shape)
 
 

@@ -1,5 +1,6 @@
 """`collate`."""
 
+import contextlib
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice
 from typing import Any, Literal, TypeVar, overload
@@ -8,17 +9,19 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from .._arguments import choice, inputs, integer
-from .._arrays.basics import as_tensor, is_numeric
-from .._arrays.pad import fills_for
-from .._arrays.pad_samples import Padded, Padding
-from .._arrays.pad_spec import PadOption
-from .._arrays.segments import Segments
+from .._arrays.basics import as_tensor, is_number_sequence
+from .._arrays.segments import share_offsets
 from .._arrays.shared_memory import share
-from .._rows.kinds import ARRAY, CONSTANT, RAGGED
-from .._rows.ragged import Ragged, ragged_of, segments_in
-from .._rows.rows import Rows
+from .._padding.arrays import Padded
+from .._padding.option import PadOption, Side
+from .._padding.spec import paddings_for
+from .._rows.index import index
+from .._rows.kinds import leaf_of
+from .._rows.ragged import Ragged
 from .._tree.builds import flatten_many, unflatten
-from .._tree.errors import BadArgument, Fault, verb
+from .._tree.classes import ARRAY_TYPES
+from .._tree.column import Column
+from .._tree.errors import BadArgument, Fault, unnamed, verb
 from .._tree.names import is_among
 from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Group, Structure, count_leaves, leaf_paths
@@ -26,11 +29,10 @@ from .._types import Fields
 from .guesses import refuse_doubtful_rounding
 from .leaf import LeafCollator
 from .rules import Join, Rules, added_to_torch_map, is_flag
-from .samples import LazySamples, of_tensors
+from .samples import LazySamples
+from .uncollate import lengths_of
 
 K = TypeVar("K")
-
-Side = Literal["right", "left"]
 
 
 @overload
@@ -112,11 +114,11 @@ def collate(
     through `functools.partial`.
 
     Args:
-        samples: At least one sample, all of one structure.
+        samples: At least one sample, all of one structure, or an array whose rows they are.
         pad: A fill value or a `Pad`, or a mapping from field name or path to one. With a fill
             value, every dimension that differs is padded. A list of numbers is then one sequence.
             A fill that could pass for a label or a part of a mask must name that field.
-        pad_side: The side on which the fill goes.
+        pad_side: The side on which the fill goes, unless a `Pad` has its own.
         pad_to_multiple_of: Round up the dimensions that differ, and the length of every
             sequence. A field that could be a sequence or have a fixed shape is an error.
         ragged: The names or paths of fields to gather in a `Column`, whole, whatever they hold.
@@ -132,84 +134,94 @@ def collate(
         >>> tt.collate([{"ids": [5, 6], "text": "hi"}, {"ids": [7], "text": "yo"}], pad=0)
         {'ids': tensor([[5, 6], [7, 0]]), 'text': Column(['hi', 'yo'])}
     """
-    padding = _padding(pad, pad_side, pad_to_multiple_of)
+    multiple = _checked_multiple(pad, pad_side, pad_to_multiple_of)
     in_worker = get_worker_info() is not None
     has_rules = using is not None or not is_flag(ragged) or bool(added_to_torch_map())
-    is_plain = padding is None and not (has_rules or ragged or return_lengths)
-    if type(samples) is LazySamples and is_plain and samples.is_untouched:
-        try:
-            return _collate_gathered(samples.rows, in_worker)
-        except Fault:  # the plain path meets the same fault, and knows its whole path
-            pass
-    collator = LeafCollator(padding, is_flag(ragged) and bool(ragged), in_worker)
-    if has_rules or (type(samples) is LazySamples and RAGGED in samples.rows.kinds):
-        leaves, structure = _collate_by_rules(samples, collator, Rules(ragged, using, pad), pad)
-    else:
-        groups, structure = flatten_many(inputs(samples), collator.is_leaf, RESHAPE)
-        leaves = collator.collate(structure, groups, pad)
-    if is_plain and not in_worker:
-        return unflatten(structure, leaves)
-    if padding is not None and padding.multiple > 1:
-        refuse_doubtful_rounding(structure, leaves, pad, padding)
-    count = len(leaves)
-    lengths = [x.lengths() if type(x) is Padded else None for x in leaves] if return_lengths else []
+    is_plain = pad is None and not (has_rules or ragged or return_lengths)
+    rejoins, is_empty = {}, False
+    if type(samples) is LazySamples:
+        # Only a sample can tell what its Python values become, so one stands in for none.
+        is_empty = samples.is_untouched and not samples.size and samples.source.count > 0
+        samples = samples.first_of_the_source() if is_empty else samples
+        if is_plain and samples.is_untouched and not is_empty:
+            with contextlib.suppress(Fault):  # the plain path meets it too, and knows its path
+                return _collate_gathered(samples, in_worker)
+        rejoins = samples.rejoins()
+    elif isinstance(samples, ARRAY_TYPES) and samples.ndim:
+        samples = list(leaf_of(samples).each_row(len(samples)))
+    collator = LeafCollator(pad, is_flag(ragged) and bool(ragged), in_worker)
+    rules = Rules(ragged, using, pad) if has_rules or rejoins else None
+    groups, structure = _flatten(inputs(samples), collator, rules)
+    if is_plain and not (in_worker or rejoins or is_empty):
+        return unflatten(structure, collator.collate(structure, groups))
+    ways: list[Any]
+    ways = paddings = paddings_for(pad, structure, pad_side, multiple)
+    if rules is not None:
+        joins, paths = rules.for_leaves(structure, groups, paddings), leaf_paths(structure)
+        ways = [a or b or rejoins.get(path) for a, b, path in zip(joins, ways, paths, strict=True)]
+    leaves = collator.collate(structure, groups, ways)
+    if multiple > 1:
+        refuse_doubtful_rounding(structure, leaves, paddings, multiple)
+    count, lengths = len(leaves), list(map(lengths_of, leaves, paddings)) if return_lengths else []
     leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves] + lengths
-    if in_worker:
-        leaves = _shared(leaves)
+    leaves = _shared(leaves) if in_worker else leaves
+    share_offsets(leaves, range(count) if rejoins else ())
     batch = unflatten(structure, leaves[:count])
-    return (batch, unflatten(structure, leaves[count:])) if return_lengths else batch
+    result = (batch, unflatten(structure, leaves[count:])) if return_lengths else batch
+    return unnamed(index)(result, []) if is_empty else result
 
 
-def _padding(pad: PadOption, side: str, multiple: int | None) -> Padding | None:
-    if pad is None and side == "right" and multiple is None:
-        return None
+def _checked_multiple(pad: PadOption, side: str, multiple: int | None) -> int:
+    if side == "right" and multiple is None:
+        return 1
     choice("pad_side", side, ("right", "left"))
     if pad is None:
         raise BadArgument(ValueError, "pad_side and pad_to_multiple_of need pad=<fill value>.")
-    if multiple is None:
-        return Padding(side, 1)
-    return Padding(side, integer("pad_to_multiple_of", multiple, 1))
+    return 1 if multiple is None else integer("pad_to_multiple_of", multiple, 1)
 
 
-def _collate_by_rules(
-    samples: Iterable[object], collator: LeafCollator, rules: Rules, pad: PadOption
-) -> tuple[list[Any], Structure]:
+def _flatten(
+    samples: Group, collator: LeafCollator, rules: Rules | None
+) -> tuple[list[Group], Structure]:
+    if rules is None:
+        return flatten_many(samples, collator.is_leaf, RESHAPE)
+
     def is_leaf(values: Group) -> bool:
         return rules.takes_whole(values) or collator.is_leaf(values)
 
-    groups, structure = flatten_many(inputs(samples), is_leaf, RESHAPE, is_among(rules.names))
-    fills = fills_for(pad, structure)
-    joins = rules.for_leaves(structure, groups, fills)
-    rejoins = samples.ragged_fields() if type(samples) is LazySamples else {}
-    paths = leaf_paths(structure)
-    ways = [a or b or rejoins.get(path) for a, b, path in zip(joins, fills, paths, strict=True)]
-    return collator.collate_as_told(structure, groups, ways), structure
+    return flatten_many(samples, is_leaf, RESHAPE, is_among(rules.names))
 
 
 def _shared(leaves: list[Any]) -> list[object]:
     """`share`, for the two tensors of a `Ragged` too."""
-    arrays = iter(
-        share([a for x in leaves for a in (segments_in(x) if type(x) is Ragged else [x])])
-    )
+    parts = [leaf_of(x).arrays() if type(x) is Ragged else [x] for x in leaves]
+    shared = iter(share([array for arrays in parts for array in arrays]))
     return [
-        ragged_of(Segments(next(arrays), next(arrays))) if type(x) is Ragged else next(arrays)
+        leaf_of(x).of_arrays(*islice(shared, 2)) if type(x) is Ragged else next(shared)
         for x in leaves
     ]
 
 
-def _collate_gathered(rows: Rows, in_worker: bool) -> object:
+def _collate_gathered(samples: LazySamples, in_worker: bool) -> object:
     """The arrays are stacked already. The other leaves are collated from their values."""
+    if not in_worker and {Tensor}.issuperset(map(type, samples.values)):
+        return samples.source.build(samples.values)
     collator = LeafCollator(None, ragged=False, shares=in_worker)
     leaves: list[object] = []
     structures: list[Structure] = []
-    for leaf, kind in zip(rows.leaves, rows.kinds, strict=True):
-        if kind == RAGGED or (kind == ARRAY and is_numeric(leaf)):
-            leaves.append(as_tensor(leaf) if kind == ARRAY else of_tensors(leaf, segments_in(leaf)))
-            structures.append(None)
-            continue
-        values = [leaf] * rows.count if kind == CONSTANT else list(leaf)
-        groups, structure = flatten_many(values, collator.is_leaf, RESHAPE)
-        leaves += collator.collate(structure, groups, None)
+    for leaf in samples.rows.leaves:
+        structure = None
+        if isinstance(leaf.value, Tensor):
+            leaves.append(leaf.value)
+        elif (arrays := leaf.arrays()) and is_number_sequence(arrays[0]):
+            leaves.append(leaf.of_arrays(*map(as_tensor, arrays)))
+        elif not samples.size:
+            leaves.append(Column())
+        else:
+            values = list(leaf.each_row(samples.size))
+            groups, structure = flatten_many(values, collator.is_leaf, RESHAPE)
+            leaves += collator.collate(structure, groups)
         structures.append(structure)
     remaining = iter(_shared(leaves) if in_worker else leaves)
-    return rows.build([unflatten(s, list(islice(remaining, count_leaves(s)))) for s in structures])
+    fields = [unflatten(s, list(islice(remaining, count_leaves(s)))) for s in structures]
+    return samples.source.build(fields)

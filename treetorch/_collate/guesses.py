@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from .._arrays.pad import fills_for
-from .._arrays.pad_samples import Padded, Padding
-from .._arrays.pad_spec import PadOption
+from .._padding.arrays import Padded
 from .._tree.errors import Fault
 from .._tree.structure import Structure, leaf_paths
 
@@ -13,21 +11,22 @@ _TOKENS = "input_ids"
 
 
 def refuse_doubtful_rounding(
-    structure: Structure, leaves: list[Any], pad: PadOption, call: Padding
+    structure: Structure, leaves: list[Any], paddings: list[Any], multiple: int
 ) -> None:
     """A field that is as long in every sample may be a sequence, or have a fixed shape."""
     lengths = {place: _only_length(x) for place, x in enumerate(leaves) if type(x) is Padded}
-    doubtful = {place: n for place, n in lengths.items() if n is not None and n % call.multiple}
+    doubtful = {place: n for place, n in lengths.items() if n is not None and n % multiple}
     if not doubtful:
         return
-    fills: list[Any] = fills_for(pad, structure)
     paths = leaf_paths(structure)
     grown = {place for place, n in doubtful.items() if leaves[place].batch.shape[1] > n}
     grown_lengths = {doubtful[place] for place in grown}
     of_sequences = {
         doubtful[place]
         for place in grown
-        if fills[place].is_own or fills[place].declared or paths[place].dotted().endswith(_TOKENS)
+        if paddings[place].is_own
+        or paddings[place].dim is not None
+        or paths[place].dotted().endswith(_TOKENS)
     }
     candidates = {
         n for place, n in lengths.items() if place in grown or _may_grow(leaves[place], n)
@@ -36,12 +35,12 @@ def refuse_doubtful_rounding(
         of_sequences = grown_lengths
     for place, length in doubtful.items():
         is_unclear = length not in of_sequences if place in grown else length in grown_lengths
-        if is_unclear and fills[place].declared is None:
-            side = ', side="left"' * (call.side == "left")
+        if is_unclear and paddings[place].dim is None:
+            side = ', side="left"' * (paddings[place].side == "left")
             raise Fault(
                 f"a field of length {length} in every sample",
                 "it could be a sequence to round up, or have a fixed shape. In pad={(): ..., name: "
-                f"...}}, give it tt.Pad({fills[place].value!r}, multiple_of={call.multiple}{side}) "
+                f"...}}, give it tt.Pad({paddings[place].fill!r}, multiple_of={multiple}{side}) "
                 "if it is a sequence, or None if its shape is fixed.",
                 paths[place],
             )
@@ -49,12 +48,10 @@ def refuse_doubtful_rounding(
 
 def _may_grow(leaf: Padded, length: int | None) -> bool:
     """An array of several dimensions is rounded up only in those that differ."""
-    return length is None or leaf.batch.ndim == 2 or getattr(leaf.sizes, "ndim", 1) > 1
+    return length is None or leaf.batch.ndim == 2 or isinstance(leaf.sizes[0], tuple)
 
 
 def _only_length(leaf: Padded) -> int | None:
     """The first dimension of the samples, unless they differ in it."""
-    sizes = leaf.sizes
-    if not isinstance(sizes, list):
-        sizes = sizes.reshape(len(sizes), -1)[:, 0].tolist()
-    return sizes[0] if sizes.count(sizes[0]) == len(sizes) else None
+    sizes = {size[0] if isinstance(size, tuple) else size for size in leaf.sizes}
+    return sizes.pop() if len(sizes) == 1 else None

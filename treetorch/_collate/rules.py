@@ -10,8 +10,8 @@ from torch import Tensor
 
 from .._arrays.copying import own_entries
 from .._arrays.numbers import is_number_list
-from .._arrays.pad import Fill
-from .._arrays.pad_spec import PadOption
+from .._padding.option import PadOption
+from .._padding.spec import Padding
 from .._tree.classes import ARRAY_TYPES, package_of
 from .._tree.column import Column
 from .._tree.errors import BadArgument, brief
@@ -44,12 +44,14 @@ class Rules:
         padded = (
             [n for n, fill in pad.items() if fill is not None] if isinstance(pad, Mapping) else []
         )
-        self.names = [*self.columns, *self.named]
-        for name in self.names:
-            if [*self.names, *padded].count(name) > 1:
-                raise BadArgument(
-                    ValueError, f"name {name!r} in one of pad, ragged and using only."
-                )
+        self.names = {**self.columns, **self.named}
+        twice = [n for n in self.named if n in self.columns] + [
+            n for n in padded if n in self.names
+        ]
+        if twice:
+            raise BadArgument(
+                ValueError, f"name {twice[0]!r} in one of pad, ragged and using only."
+            )
         self.from_torch: dict[Any, Join] = {
             key: functools.partial(_as_torch_calls, key) for key in added_to_torch_map()
         }
@@ -58,21 +60,23 @@ class Rules:
         return bool(_by_class(self.by_class, values) or _by_class(self.from_torch, values))
 
     def for_leaves(
-        self, structure: Structure, groups: list[Group], fills: list[Fill | None]
+        self, structure: Structure, groups: list[Group], paddings: list[Padding | None]
     ) -> list[Join | None]:
         columns = by_name("ragged", self.columns, structure)
         named = by_name("using", self.named, structure)
         return [
-            _whole if is_column else join or self._for_class(values, fill)
-            for values, fill, is_column, join in zip(groups, fills, columns, named, strict=True)
+            _whole if is_column else join or self._for_class(values, padding)
+            for values, padding, is_column, join in zip(
+                groups, paddings, columns, named, strict=True
+            )
         ]
 
-    def _for_class(self, values: Group, fill: Fill | None) -> Join | None:
+    def _for_class(self, values: Group, padding: Padding | None) -> Join | None:
         join = _by_class(self.by_class, values)
         if join is not None or not self.from_torch:
             return join
         first = values[0]
-        is_padded = fill is not None and (
+        is_padded = padding is not None and (
             isinstance(first, ARRAY_TYPES) or (type(first) is list and is_number_list(first))
         )
         return None if is_padded else _by_class(self.from_torch, values)
@@ -84,12 +88,14 @@ def is_flag(ragged: object) -> bool:
 
 def added_to_torch_map() -> list[object]:
     """tensordict adds its classes on import, which must not change what they collate to."""
+    if COLLATE_FUNCTIONS.keys() <= _TORCH_OWN:
+        return []
     added = [
         key
         for key, function in COLLATE_FUNCTIONS.items()
         if key not in _TORCH_OWN and package_of(function) != "tensordict"
     ]
-    return added and [key for key in added if key not in _under_way.get()]
+    return [key for key in added if key not in _under_way.get()]
 
 
 def _by_class(joins: dict[Any, Join], values: Group) -> Join | None:

@@ -1,24 +1,68 @@
-"""`uncollate`."""
+"""`uncollate`, and the lengths with which it takes the padding off."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, final
+
+import torch
+from torch import Tensor
 
 from .._arguments import choice
-from .._arrays.pad import corner
-from .._rows.kinds import ARRAY, CONSTANT, Classifier, Kind
+from .._arrays.numbers import numbers_to_tensor
+from .._arrays.subclasses import rows_in_class_of
+from .._padding.arrays import Padded, corner
+from .._padding.option import PadOption, Side
+from .._padding.spec import Padding, paddings_for
+from .._rows.dense import Dense
+from .._rows.kinds import Classifier
+from .._rows.leaf import Leaf
 from .._rows.rows import as_rows
-from .._tree.builds import flatten_many
+from .._tree.builds import flatten_many, unflatten_many
 from .._tree.classes import Array
 from .._tree.errors import Fault, brief, verb
 from .._tree.names import by_name
 from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Structure, each_leaf
-from .samples import unbind_rows
+
+
+def _keeping_the_class(method: Any) -> Any:
+    return lambda self, *args, **kwargs: method(self, *args, **kwargs).as_subclass(LeftLengths)
+
+
+@final
+class LeftLengths(Tensor):
+    """The lengths that `collate` gives for a field that it padded on the left.
+
+    From this class `uncollate` learns the side. Moving, copying and indexing keep it, and any
+    computation gives a plain tensor.
+
+    Examples:
+        >>> tt.collate([[5, 6], [7]], pad=0, pad_side="left", return_lengths=True)
+        (tensor([[5, 6], [0, 7]]), LeftLengths([2, 1]))
+    """
+
+    __torch_function__ = torch.nn.Parameter.__torch_function__  # which is to do nothing
+    to, cpu, cuda = map(_keeping_the_class, (Tensor.to, Tensor.cpu, Tensor.cuda))
+    clone, detach = map(_keeping_the_class, (Tensor.clone, Tensor.detach))
+    pin_memory, new_empty = map(_keeping_the_class, (Tensor.pin_memory, Tensor.new_empty))
+    __getitem__ = _keeping_the_class(Tensor.__getitem__)
+
+
+torch.serialization.add_safe_globals([LeftLengths])
+
+
+def lengths_of(leaf: object, padding: Padding | None) -> Tensor | None:
+    if type(leaf) is not Padded or padding is None:
+        return None
+    sizes = list(leaf.sizes)
+    lengths = (
+        torch.tensor(sizes, device="cpu") if type(sizes[0]) is tuple else numbers_to_tensor(sizes)
+    )
+    return lengths.as_subclass(LeftLengths) if padding.side == "left" else lengths
 
 
 @verb
 def uncollate(
-    batch: object, /, *, lengths: object = None, pad_side: Literal["right", "left"] = "right"
+    batch: object, /, *, lengths: object = None, pad: PadOption = None, pad_side: Side | None = None
 ) -> list[Any]:
     """The list of samples in `batch`. Their arrays are views, and numbers come back 0-d.
 
@@ -26,31 +70,41 @@ def uncollate(
         batch: A tree with rows.
         lengths: What `collate(..., return_lengths=True)` gave, to take the padding off. A mapping
             may also name just some fields, as `pad` does.
-        pad_side: The side on which the padding was put.
+        pad: What `collate` or a loader was given. A `Pad` in it tells the side of its fields.
+        pad_side: The side of the other fields. By default it is the one on which `collate` padded
+            them, or the right for lengths that come from elsewhere.
 
     Examples:
         >>> batch, lengths = tt.collate([{"ids": [5, 6]}, {"ids": [7]}], pad=0, return_lengths=True)
         >>> tt.uncollate(batch, lengths=lengths)
         [{'ids': tensor([5, 6])}, {'ids': tensor([7])}]
     """
-    choice("pad_side", pad_side, ("right", "left"))
+    choice("pad_side", "right" if pad_side is None else pad_side, ("right", "left"))
     if lengths is None:
-        return unbind_rows(as_rows(batch, any_column=True))
+        return as_rows(batch, any_column=True).unbind()
     rows = as_rows(batch, purpose=RESHAPE, any_column=True)
 
-    def samples_of(leaf: Any, kind: Kind, sizes: object) -> object:
-        if kind == CONSTANT:
-            return leaf
-        return _trim(leaf, sizes, pad_side) if kind == ARRAY and sizes is not None else list(leaf)
+    def samples_of(leaf: Leaf, sizes: object, padding: Padding | None) -> Sequence[object]:
+        samples = leaf.each_row(rows.count)
+        if sizes is None or not isinstance(leaf, Dense):
+            return samples
+        side = (padding and padding.side) or pad_side
+        side = side or ("left" if type(sizes) is LeftLengths else "right")
+        corners = [corner(x, leaf.value.shape[1:], side) for x in _shapes_in(sizes, leaf.value)]
+        return [rows_in_class_of(x, x[part]) for x, part in zip(samples, corners, strict=True)]
 
-    given = _by_leaf(lengths, batch, rows.structure)
-    pieces = each_leaf(rows.structure, samples_of, rows.leaves, rows.kinds, given)
-    return rows.build_many(pieces, rows.count)
+    given, paddings = (
+        _by_leaf(lengths, batch, rows.structure),
+        paddings_for(pad, rows.structure, ""),
+    )
+    pieces = each_leaf(rows.structure, samples_of, rows.leaves, given, paddings)
+    return unflatten_many(rows.structure, pieces, rows.count)
 
 
 def _by_leaf(lengths: object, batch: object, structure: Structure) -> list[object]:
+    is_column = Classifier().is_column
     try:
-        pairs, _ = flatten_many([batch, lengths], Classifier().starts_with_column, RESHAPE)
+        pairs, _ = flatten_many([batch, lengths], lambda pair: is_column(pair[0]), RESHAPE)
     except Fault:
         if not isinstance(lengths, Mapping):
             raise
@@ -68,13 +122,13 @@ def _named(
             yield (*path, key) if path else key, value
 
 
-def _trim(array: Array, lengths: object, side: str) -> list[Array]:
+def _shapes_in(lengths: object, array: Array) -> list[list[int]]:
     padded = array.shape[1:]
     sizes = lengths.tolist() if hasattr(lengths, "tolist") else lengths
     if isinstance(sizes, list) and len(sizes) == len(array):
         shapes = [size if isinstance(size, list) else [size] for size in sizes]
         if all(_lies_within(shape, padded) for shape in shapes):
-            return [row[corner(s, padded, side)] for row, s in zip(array, shapes, strict=True)]
+            return shapes
     raise Fault(
         "the lengths do not fit the batch",
         f"{brief(lengths)} for {brief(array)}. Each row needs a whole length within its size.",

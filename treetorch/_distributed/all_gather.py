@@ -10,13 +10,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._arrays.basics import as_tensor, is_numeric
-from .._arrays.pad_spec import PadOption
-from .._arrays.segments import is_jagged, to_jagged, with_offsets
+from .._arrays.subclasses import rows_in_class_of
 from .._move.convert import detach
-from .._rows.join import cat_groups
-from .._rows.kinds import ARRAY, RAGGED, Classifier
-from .._rows.named_columns import with_named_columns
-from .._rows.ragged import Ragged, ragged_of, segments_in
+from .._padding.option import PadOption
+from .._rows.join import cat_groups, with_named_columns
+from .._rows.kinds import Classifier, leaf_of
+from .._rows.leaf import Leaf
 from .._tree.builds import unflatten
 from .._tree.errors import Fault, unnamed, verb
 from .._tree.structure import Group, Structure, each_leaf
@@ -36,12 +35,11 @@ _detach = unnamed(detach)
 
 
 class _Numbers(NamedTuple):
-    """A numeric array, as the plain tensor that a parcel carries in its buffer."""
+    """A leaf of numbers, as the plain tensors that a parcel carries in its buffer."""
 
-    tensor: Tensor
+    kind: type[Leaf]
+    tensors: list[Tensor]
     is_numpy: bool
-    offsets: Tensor | None = None  # if they are the values of ragged rows
-    is_jagged: bool = False
 
 
 @verb
@@ -108,28 +106,22 @@ def all_gather(
     return share_outcome(unpack, group)[0]
 
 
-def _summarise(classifier: Classifier, leaf: Any) -> object:
-    kind = classifier.kind_of(leaf)
-    if kind == RAGGED:
-        values, offsets = segments_in(leaf)
-        numbers: Any = _summarise(classifier, values)
-        return numbers._replace(offsets=as_tensor(offsets), is_jagged=is_jagged(leaf))
-    if kind == ARRAY:
-        if not leaf.ndim:
-            raise Fault(
-                "a 0-d array", "it has no rows. Use all_reduce, or give it one with x[None]."
-            )
-        if is_numeric(leaf):
-            tensor = as_tensor(leaf).detach()
-            is_subclass = type(tensor) is not Tensor and has_process_group()
-            plain = tensor.as_subclass(Tensor) if is_subclass else tensor
-            return _Numbers(plain, is_numpy=not isinstance(leaf, Tensor))
-    return _detach(leaf)
+def _summarise(classifier: Classifier, value: Any) -> object:
+    leaf = classifier.leaf(value)
+    arrays = leaf.arrays()
+    if arrays and not arrays[0].ndim:
+        raise Fault("a 0-d array", "it has no rows. Use all_reduce, or give it one with x[None].")
+    if not (arrays and is_numeric(arrays[0])):
+        return _detach(value)
+    tensors = [as_tensor(array).detach() for array in arrays]
+    if has_process_group():
+        tensors = [x if type(x) is Tensor else x.as_subclass(Tensor) for x in tensors]
+    return _Numbers(type(leaf), tensors, is_numpy=not isinstance(arrays[0], Tensor))
 
 
 def _received(summaries: Group, own: object) -> Group:
     """What the ranks have at one leaf, with tensors on the device of this rank's `own`."""
-    numbers = [(rank, x.tensor) for rank, x in enumerate(summaries) if type(x) is _Numbers]
+    numbers = [(rank, x.tensors[0]) for rank, x in enumerate(summaries) if type(x) is _Numbers]
     dtypes = [(rank, tensor.dtype) for rank, tensor in numbers if tensor.numel()]
     for rank, dtype in dtypes:
         if dtype != dtypes[0][1]:
@@ -139,9 +131,8 @@ def _received(summaries: Group, own: object) -> Group:
 
 
 def _as_array(numbers: _Numbers, own: object) -> object:
-    own = own.values if isinstance(own, Ragged) else own
-    device = own.device if isinstance(own, Tensor) else "cpu"
-    array = numbers.tensor.numpy(force=True) if numbers.is_numpy else numbers.tensor.to(device)
-    if numbers.offsets is None:
-        return array
-    return (to_jagged if numbers.is_jagged else ragged_of)(with_offsets(array, numbers.offsets))
+    values = (*leaf_of(own).arrays(), None)[0]
+    device = values.device if isinstance(values, Tensor) else "cpu"
+    arrays = [x.numpy(force=True) if numbers.is_numpy else x.to(device) for x in numbers.tensors]
+    array = numbers.kind.of_arrays(*arrays)
+    return rows_in_class_of(own, array) if type(array) is Tensor else array

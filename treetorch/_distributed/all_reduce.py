@@ -14,7 +14,7 @@ from .._arguments import choice
 from .._arrays.basics import as_tensor, is_numeric
 from .._arrays.dtypes import check_survives
 from .._arrays.numbers import is_number_type, numbers_to_tensor
-from .._rows.kinds import one_constant
+from .._rows.leaf import one_constant
 from .._tree.builds import flatten, unflatten
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief, differs, verb

@@ -9,17 +9,15 @@ import torch
 from torch import Tensor
 
 from .._arrays.basics import as_positions
-from .._arrays.pad_spec import PadOption
 from .._distributed.all_gather import all_gather
 from .._distributed.collectives import has_process_group, share_outcome
 from .._move.convert import detach
 from .._move.move import to_leaving_input
-from .._rows.join import cat_groups
+from .._padding.option import PadOption
+from .._rows.join import cat_groups, with_named_columns
 from .._rows.kinds import Classifier
-from .._rows.named_columns import with_named_columns
-from .._rows.pooling import rows_of_input
-from .._rows.rows import flatten_rows
-from .._rows.selection import Selection
+from .._rows.rows import flatten_rows, rows_of_input
+from .._rows.selection import rows_at
 from .._tree.builds import unflatten
 from .._tree.errors import BadArgument, Fault, unnamed
 from .._tree.names import listed_names
@@ -107,4 +105,4 @@ def _places_of_rows(rows: Tensor, share: Share) -> Tensor:
 
 def _taken(tree: object, places: Tensor) -> Any:
     rows = flatten_rows(tree)
-    return rows.build(Selection(places, rows.count).apply(rows))
+    return rows.build(rows.take(rows_at(places)))

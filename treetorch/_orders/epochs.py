@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import torch
 
 from .._arguments import check_trees, choice, integer
-from .._arrays.pad_spec import PadOption
 from .._distributed.collectives import has_process_group
+from .._padding.option import PadOption
 from .._pickles import PickledPlainly
 from .._tree.errors import BadArgument, Fault, verb
 from .agreement import Agreement, can_agree

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from .._arguments import integer
-from .._arrays.basics import refuse_masked
+from .._arrays.basics import numpy_copy, refuse_masked
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, brief
 from .grouped import Grouped
@@ -88,7 +88,7 @@ def _weights(given: object, count: int) -> NumPyArray:
 def _vector(name: str, given: object, count: int, dtype: type) -> NumPyArray:
     """A finite number for each row, from 0 up."""
     if isinstance(given, Tensor):
-        given = (given.double() if given.is_floating_point() else given).numpy(force=True)
+        given = numpy_copy(given.double() if given.is_floating_point() else given)
     refuse_masked([given])
     try:
         array = np.asarray(given)

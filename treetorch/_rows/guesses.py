@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 from .._arrays.basics import length_of
 from .._arrays.numbers import is_number_type
-from .._arrays.sharded import Sharded
-from .._tree.classes import ARRAY_TYPES, SCALAR_TYPES, TORCH_STATE_TYPES
-from .._tree.column import Column
+from .._tree.classes import SCALAR_TYPES, TORCH_STATE_TYPES
 from .._tree.errors import Fault
 from .._tree.registry import record_of
 from .._tree.structure import (
@@ -19,10 +17,9 @@ from .._tree.structure import (
     count_leaves,
     path_along,
 )
-from .ragged import Ragged
+from .kinds import WITH_ROWS, count_of
 
 _LONGEST_SHAPE = 5
-_WITH_ROWS = (*ARRAY_TYPES, Column, Ragged, Sharded)
 
 # The rows of each leaf, or None where it has none.
 _Counts = list[int | None]
@@ -88,11 +85,11 @@ def _may_be_column(listing: Listing, leaves: Sequence[object]) -> bool:
     places = listing.places()
     inside = leaves[places.start : places.stop]
     # A leaf that is None is one that `assign_` leaves out, and may have been an array.
-    if any(x is None or isinstance(x, (*_WITH_ROWS, *TORCH_STATE_TYPES)) for x in inside):
+    if any(x is None or isinstance(x, (*WITH_ROWS, *TORCH_STATE_TYPES)) for x in inside):
         return False
     if any(type(x) is list for x in inside):  # the rows may be those of these very columns
         outside = [*leaves[: places.start], *leaves[places.stop :]]
-        return any(isinstance(x, (*_WITH_ROWS, list)) for x in outside)
+        return any(isinstance(x, (*WITH_ROWS, list)) for x in outside)
     is_shape = len(inside) == len(listing.entries) <= _LONGEST_SHAPE and all(
         is_number_type(type(x)) for x in inside
     )
@@ -101,7 +98,7 @@ def _may_be_column(listing: Listing, leaves: Sequence[object]) -> bool:
 
 def _is_sequence_leaf(leaf: object) -> bool:
     """A `range` or an `array.array`, which holds numbers and is not taken apart."""
-    if type(leaf) in SCALAR_TYPES or isinstance(leaf, (*_WITH_ROWS, list)):
+    if type(leaf) in SCALAR_TYPES or isinstance(leaf, (*WITH_ROWS, list)):
         return False
     record = record_of(type(leaf))
     return record.is_sequence and record.node is None and not record.is_declared_leaf
@@ -184,13 +181,7 @@ def refuse_unstacked_lists(structure: Structure, groups: list[Group]) -> None:
 
 
 def _counts(leaves: Sequence[object], dim: int) -> _Counts:
-    return [_count(leaf, dim) for leaf in leaves]
-
-
-def _count(leaf: object, dim: int) -> int | None:
-    if isinstance(leaf, ARRAY_TYPES):
-        return leaf.shape[dim] if -leaf.ndim <= dim < leaf.ndim else None
-    return len(leaf) if isinstance(leaf, (Column, Ragged)) else None
+    return [count_of(x, dim) if isinstance(x, WITH_ROWS) else None for x in leaves]
 
 
 def _rows_in(listing: Listing, counts: _Counts) -> list[list[int]]:

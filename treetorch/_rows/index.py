@@ -1,25 +1,21 @@
 """`num_rows`, `index` and `split`."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from .._arguments import integer
 from .._arrays import kernels
-from .._arrays.basics import along
 from .._arrays.memory import check_pieces
-from .._arrays.segments import is_jagged
 from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, verb
-from .._tree.nodes.base import ROWS
+from .._tree.nodes.base import RESHAPE, ROWS
 from .kinds import Classifier
-from .parts import needs_no_preparing
-from .ragged import Ragged, ragged_like, segments_in
-from .rows import Rows, as_rows
-from .selection import Selection
-from .shards import Shards, rows_of_data
+from .rows import Rows, View, as_rows, checked_rows, rows_of_data, unless_ambiguous
+from .selection import index_of
 
 T = TypeVar("T")
 
@@ -36,33 +32,47 @@ def num_rows(tree: object, dim: int = 0) -> int:
 
 
 @verb
-def index(tree: T | Shards[T], idx: object) -> T:
+def index(tree: T | View[T], idx: object) -> T:
     """`array[idx]` for every array and column of `tree`. Takes what a tensor takes but a bool.
 
-    Columns follow the first part of a tuple index. Integers and slices give views, as in torch.
+    A column follows as many parts of a tuple index as it has dimensions. Integers and slices give
+    views, as in torch.
 
     Examples:
         >>> data = {"x": torch.tensor([10, 20, 30]), "name": ["a", "b", "c"]}
         >>> tt.index(data, data["x"] > 10)
         {'x': tensor([20, 30]), 'name': ['b', 'c']}
     """
-    if type(tree) is Shards:
-        rows = rows_of_data(tree)
-        return rows.build(Selection(idx, rows.count).apply(rows))  # type: ignore[no-any-return]
-    selection = None
-    if not needs_no_preparing(idx):
+    if isinstance(tree, View):
+        return take_tree(tree._rows, idx)  # type: ignore[no-any-return]
+    if not _suits_the_kernel(idx):
         first = idx[0] if isinstance(idx, tuple) and idx else idx
-        selection = Selection(idx, as_rows(tree).count if type(first) is range else None)
+        selection = index_of(idx, as_rows(tree).count if type(first) is range else None)
+        if not selection.is_basic:
+            rows = as_rows(tree, 0, ROWS if selection.is_whole else RESHAPE)
+            return rows.build(rows.take(selection))  # type: ignore[no-any-return]
+        idx = selection.first
+    # The kernel takes only arrays of equal rows, so if it takes all, they need no other check.
     classifier = Classifier()
-    leaves, structure = flatten(
-        tree, classifier.is_column, selection.purpose if selection else ROWS
-    )
-    attempt = selection.attempt(leaves) if selection else kernels.gather(leaves, idx)
-    selected, declined = attempt
-    if declined or not leaves:
-        rows = Rows(leaves, structure, classifier).unless_ambiguous()
-        selected = (selection or Selection(idx)).apply(rows, attempt)
-    return unflatten(structure, selected)  # type: ignore[no-any-return]
+    values, structure = flatten(tree, classifier.is_column, ROWS)
+    taken, declined = attempt = kernels.gather(values, idx)
+    if declined or not values:
+        unless_ambiguous(checked_rows(values, structure, classifier)).take(index_of(idx), attempt)
+    return unflatten(structure, taken)  # type: ignore[no-any-return]
+
+
+def _suits_the_kernel(idx: object) -> bool:
+    if type(idx) is Tensor:
+        return idx.dtype is torch.int64 and idx.ndim == 1
+    return type(idx) is int or (type(idx) is np.ndarray and idx.dtype == np.int64 and idx.ndim == 1)
+
+
+def take_tree(rows: Rows, idx: object) -> Any:
+    """`index`, for rows that were flattened beforehand."""
+    selection = index_of(idx, rows.count)
+    if rows.is_stored and not selection.is_whole:  # its nodes must be taken apart in another way
+        rows = as_rows(rows.build(rows.values), 0, RESHAPE)
+    return rows.build(rows.take(selection))
 
 
 @verb
@@ -81,25 +91,7 @@ def split(tree: T, sizes: int | Sequence[int], dim: int = 0) -> list[T]:
                 ValueError, f"the sizes add up to {sum(parts)}, for {rows.count} rows."
             )
     else:
-        parts = even_sizes(rows.count, integer("sizes", sizes, 1)) or [0]
-    pieces = rows.map(lambda x: cut(x, parts, rows.dim), lambda x: cut(x, parts, 0))
-    return rows.build_many(pieces, len(parts))
-
-
-def even_sizes(total: int, size: int) -> list[int]:
-    whole, rest = divmod(total, size)
-    check_pieces(whole)
-    return [size] * whole + [rest] * (rest > 0)
-
-
-def cut(value: Any, sizes: list[int], dim: int) -> Sequence[object]:
-    """Consecutive views of an array or a `Ragged`, or parts of a column."""
-    if isinstance(value, Tensor) and (dim or not is_jagged(value)):
-        return value.split_with_sizes(sizes, dim)
-    spans = [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
-    if isinstance(value, list):
-        return [value[span] for span in spans]
-    if isinstance(value, (Ragged, Tensor)):
-        segments = segments_in(value)
-        return [ragged_like(value, segments.span(span.start, span.stop)) for span in spans]
-    return [value[along(dim % value.ndim, span) if dim else span] for span in spans]
+        whole, rest = divmod(rows.count, size := integer("sizes", sizes, 1))
+        check_pieces(whole)
+        parts = [size] * whole + [rest] * (rest > 0 or not whole)
+    return rows.split(parts)

@@ -5,38 +5,33 @@ from typing import Any, Literal, TypeVar
 
 from .._arguments import choice, inputs, integer
 from .._arrays import kernels
-from .._arrays.copying import own_entries
 from .._arrays.join import join_arrays
 from .._arrays.numbers import is_number_type, numbers_to_tensor
-from .._arrays.pad import Fill, fills_for, mark_padded
-from .._arrays.pad_segments import SegmentPadder
-from .._arrays.pad_spec import PadOption
-from .._arrays.segments import join_segments
+from .._arrays.segments import share_offsets
+from .._padding.option import PadOption
+from .._padding.spec import Padding, paddings_for
 from .._tree.builds import flatten_many, unflatten
-from .._tree.classes import ARRAY_TYPES, Array
-from .._tree.column import Column
-from .._tree.errors import Fault, kind_differs, verb
-from .._tree.structure import Group, Structure, each_leaf
+from .._tree.classes import ARRAY_TYPES
+from .._tree.column import Column, CopiedColumn
+from .._tree.errors import BadArgument, Fault, brief, kind_differs, verb
+from .._tree.names import by_name, is_among, listed_names
+from .._tree.nodes.base import RESHAPE, ROWS
+from .._tree.structure import Group, IsLeaf, Structure, each_leaf
 from .._tree.value_checks import TracedPlace, traced_places
-from .blanks import adopt_kinds
-from .guesses import refuse_fused_lists, refuse_row_long_constants
+from .guesses import refuse_fused_lists, refuse_row_long_constants, refuse_unstacked_lists
 from .kinds import (
-    ARRAY,
-    COLUMN,
-    CONSTANT,
-    RAGGED,
+    WHOLE_TYPES,
+    WITH_ROWS,
     Classifier,
-    chain,
-    check_kinds,
-    check_ragged_dim,
-    one_constant,
+    count_of,
+    leaf_of,
     purpose_along,
     require_rows,
     wrong_column_length,
 )
-from .named_columns import as_column, with_named_columns
-from .ragged import Ragged, ragged_like, segments_in
-from .stacking import Stacker
+from .leaf import one_constant
+from .ragged import Ragged
+from .selection import rows_at
 
 T = TypeVar("T")
 
@@ -131,33 +126,48 @@ def _cat_the_rest(
     pad: PadOption,
     stacks_scalars: bool,
 ) -> list[object]:
-    def cat_leaf(values: Group, fill: Fill | None, place: TracedPlace) -> object:
-        if dim == 0 and _has_column_and_array(values):
-            values[:] = [as_column(x) if _has_rows(x) else x for x in values]
+    def cat_leaf(values: Group, padding: Padding | None, place: TracedPlace) -> object:
+        classes = set(map(type, values))
+        if dim == 0 and len(classes) > 1 and Column in classes and any(map(_has_rows, values)):
+            values[:] = [_as_column(x) if _has_rows(x) else x for x in values]
         first = values[0]
-        kind = classifier.kind_of(first)
-        if kind == COLUMN:
-            check_kinds(values, classifier)
-            return mark_padded(own_entries(chain(values)), first, fill)
-        if kind == RAGGED and (dim == 0 or type(first) is Ragged):
-            check_kinds(values, classifier)
-            return _cat_ragged(values, dim, fill)
-        if kind != CONSTANT and first.ndim:
-            return join_arrays(values, dim, fill, stacks=False, place=place)
-        if stacks_scalars and (kind == ARRAY or is_number_type(type(first))):
-            return _stack_scalars(values, place)
-        hint = 'Pass scalars="stack" to cat to get one entry an input.'
-        if kind == ARRAY:
-            raise Fault("a 0-d array", f"it has no rows to join. {hint}")
-        is_number = is_number_type(type(first))
-        return one_constant(values, hint if is_number else "Put per-row values in a list.")
+        if (isinstance(first, ARRAY_TYPES) and not first.ndim) or is_number_type(type(first)):
+            return _cat_scalars(values, stacks_scalars, place)
+        return classifier.first_of(values, dim).join(values, padding, place)
 
     if dim == 0:
-        adopt_kinds(groups, classifier, attempt[1])
-    fills, places = fills_for(pad, structure), traced_places("cat", structure)
-    leaves = kernels.finish(structure, attempt, cat_leaf, groups, fills, places)
+        adopt_kinds(groups, attempt[1])
+    paddings, places = paddings_for(pad, structure), traced_places("cat", structure)
+    leaves = kernels.finish(structure, attempt, cat_leaf, groups, paddings, places)
+    share_offsets(leaves, attempt[1] if dim == 0 else ())
     require_rows(leaves)
     return leaves
+
+
+def _cat_scalars(values: Group, stacks: bool, place: TracedPlace) -> object:
+    first, hint = values[0], 'Pass scalars="stack" to cat to get one entry an input.'
+    if isinstance(first, ARRAY_TYPES):
+        if not stacks:
+            raise Fault("a 0-d array", f"it has no rows to join. {hint}")
+        return join_arrays(values, 0, stacks=True, place=place)
+    if not stacks:
+        return one_constant(values, hint)
+    for position, value in enumerate(values):
+        if not is_number_type(type(value)):
+            raise kind_differs(position, value, first)
+    return numbers_to_tensor(values)
+
+
+def adopt_kinds(groups: list[Group], places: Iterable[int]) -> None:
+    """An input without rows has no say in the kind of a leaf, so it gets one like the others'."""
+    mixed = [groups[place] for place in places if len(set(map(type, groups[place]))) > 1]
+    inputs = zip(*groups, strict=True) if mixed else ()
+    is_blank = [not any(map(count_of, values)) for values in inputs]
+    for group in mixed if any(is_blank) else ():
+        model = next((value for value in group if count_of(value)), None)
+        for position, value in enumerate(group if model is not None else ()):
+            if is_blank[position] and count_of(value) == 0 and type(value) is not type(model):
+                group[position] = leaf_of(model).take(rows_at(range(0)))
 
 
 def _check_beside_arrays(structure: Structure, groups: list[Group], dim: int) -> None:
@@ -166,50 +176,85 @@ def _check_beside_arrays(structure: Structure, groups: list[Group], dim: int) ->
     arrays = [group for group in groups if _has_rows(group[0])]
     counted = arrays or [g for g in groups if isinstance(g[0], list) and any(g)][:1]
     if counted:
-        counts = (_count(value, dim) for value in counted[0])
+        counts = (count_of(value, dim) or 0 for value in counted[0])
         rows = next((count for count in counts if count), 0)
         refuse_row_long_constants(structure, firsts, rows, counts)
-    if any(isinstance(leaf, list) for leaf in firsts):
-        each_leaf(structure, lambda values: _check_lengths(values, counted, dim), groups)
+
+    def check_lengths(values: Group) -> None:
+        # all_gather cannot tell an empty list from a column, so one that is empty in all may stay.
+        for position, column in enumerate(
+            values if isinstance(values[0], list) and any(values) else ()
+        ):
+            length = leaf_of(column, dim).count()
+            if not any((count_of(group[position], dim) or 0) == length for group in counted):
+                rows = count_of(counted[0][position], dim) or 0
+                raise wrong_column_length(length, rows, f" in input {position}")
+
+    each_leaf(structure, check_lengths, groups if counted else ())
 
 
 def _has_rows(value: object) -> bool:
+    """Whether it is an array with a dimension, or a `Ragged`."""
     return type(value) is Ragged or (isinstance(value, ARRAY_TYPES) and value.ndim > 0)
 
 
-def _count(value: Any, dim: int) -> int:
-    # An empty vector joins arrays of any dimensions.
-    is_array = isinstance(value, ARRAY_TYPES) and value.ndim > 1
-    return value.shape[dim] if is_array else len(value)
+def with_named_columns(
+    trees: Group, is_leaf: IsLeaf, ragged: object, dim: int = 0
+) -> tuple[list[Group], Structure]:
+    """`flatten_many`, with a `Column` for what each tree has at a field that `ragged` names."""
+    names = listed_names("ragged", () if ragged is None else ragged)
+    if dim != 0:
+        raise BadArgument(ValueError, "a column has one dimension, so ragged needs dim=0.")
+    groups, structure = flatten_many(trees, is_leaf, ROWS, is_among(names))
+
+    def declare(values: Group, is_named: bool | None) -> Group:
+        return list(map(_as_column, values)) if is_named else values
+
+    return each_leaf(structure, declare, groups, by_name("ragged", names, structure)), structure
 
 
-def _has_column_and_array(values: Group) -> bool:
-    classes = set(map(type, values))
-    return len(classes) > 1 and Column in classes and any(map(_has_rows, values))
+def _as_column(rows: Any) -> Column[object]:
+    if not (isinstance(rows, (list, tuple)) or _has_rows(rows)):
+        raise Fault(
+            "ragged names a field without rows",
+            f"{brief(rows)}. Name a list with one entry a row, or an array.",
+        )
+    return Column(leaf_of(rows).each_row(0) if _has_rows(rows) else rows)
 
 
-def _cat_ragged(values: Group, dim: int, fill: Fill | None) -> object:
-    check_ragged_dim(dim)
-    joined = join_segments(list(map(segments_in, values)))
-    if fill is None or not fill.is_named:
-        return ragged_like(values[0], joined)
-    return SegmentPadder(joined, fill).take(joined, range(joined.rows))
+class Stacker(Classifier):
+    """For one call of `stack` or `scan`."""
 
+    verb = "stack"
+    advice_on_shapes = "Pass pad=... to pad them."
+    advice_on_constants = "To gather what varies, wrap it in tt.Column or use tt.collate."
+    needs_rows = True
+    _has_lists = False
 
-def _check_lengths(values: Group, counted: list[Group], dim: int) -> None:
-    # all_gather cannot tell an empty list from a column, so a list that is empty in all may stay.
-    if not (counted and isinstance(values[0], list) and any(values)):
-        return
-    for position, column in enumerate(values):
-        if not any(_count(group[position], dim) == len(column) for group in counted):
-            rows = _count(counted[0][position], dim)
-            raise wrong_column_length(len(column), rows, f" in input {position}")
+    def __init__(self, dim: int) -> None:
+        self.dim = dim
+        self._gathered = WHOLE_TYPES if dim == 0 else (CopiedColumn, Ragged)
 
+    def flatten(self, trees: Group) -> tuple[list[Group], Structure]:
+        return flatten_many(trees, self._are_gathered, RESHAPE)
 
-def _stack_scalars(values: Group, place: TracedPlace) -> Array:
-    if isinstance(values[0], ARRAY_TYPES):
-        return join_arrays(values, 0, None, stacks=True, place=place)
-    for position, value in enumerate(values):
-        if not is_number_type(type(value)):
-            raise kind_differs(position, value, values[0])
-    return numbers_to_tensor(values)
+    def stack(self, structure: Structure, groups: list[Group], pad: PadOption) -> list[object]:
+        is_simple = self.dim == 0 and pad is None
+        attempt = kernels.join(groups, stacks=True) if is_simple else kernels.declined(groups)
+        paddings, places = paddings_for(pad, structure), traced_places(self.verb, structure)
+        leaves = kernels.finish(structure, attempt, self._stack_leaf, groups, paddings, places)
+        if self.needs_rows:
+            require_rows(leaves)
+        if self._has_lists and attempt[1] and self.dim == 0:
+            refuse_unstacked_lists(structure, groups)
+        return leaves
+
+    def _are_gathered(self, group: Group) -> bool:
+        if type(group[0]) is list:
+            self._has_lists = True
+        return isinstance(group[0], self._gathered)
+
+    def _stack_leaf(self, values: Group, padding: Padding | None, place: TracedPlace) -> object:
+        has_rows = isinstance(values[0], WITH_ROWS)
+        hint = self.advice_on_shapes if has_rows else self.advice_on_constants
+        return self.first_of(values, self.dim).stack(values, padding, place, hint)

@@ -1,33 +1,47 @@
-"""The kinds of value that row operations see: arrays, ragged ones, columns and constants."""
+"""Which kind a leaf is, and where the walk of a row verb ends."""
 
-from collections.abc import Iterable, Sequence
-from typing import Final, Literal
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
 
 from .._arrays.segments import is_jagged
-from .._arrays.sharded import Sharded
 from .._tree.builds import are_scalars
 from .._tree.classes import ARRAY_TYPES
 from .._tree.column import Column
-from .._tree.equality import same
-from .._tree.errors import Fault, brief, differs, kind_differs
+from .._tree.errors import Fault, kind_differs
 from .._tree.hidden import HiddenArrays
 from .._tree.nodes.base import RESHAPE, ROWS, Purpose
-from .._tree.registry import is_node
-from .._tree.tracing import inherited
-from .ragged import Ragged
+from .._tree.objects import is_object_array
+from .column import Listed, Objects
+from .dense import Dense, Sparse
+from .leaf import Constant, Leaf
+from .ragged import Jagged, Ragged, Segmented
 
-Kind = Literal["array", "ragged", "column", "constant"]
-ARRAY: Final = "array"
-RAGGED: Final = "ragged"  # a `Ragged`, or a jagged tensor
-COLUMN: Final = "column"
-CONSTANT: Final = "constant"
-
-# The nodes that row operations do not enter. The predicates below count both as columns.
+# The nodes that row operations do not enter.
 WHOLE_TYPES = (Column, Ragged)
+# Whatever is of these classes tells how many rows there are. A plain list need not.
+WITH_ROWS = (*ARRAY_TYPES, *WHOLE_TYPES)
+
+
+def leaf_of(value: object, dim: int = 0) -> Leaf:
+    """A new kind is a subclass of `Leaf`, and a line here."""
+    if isinstance(value, Tensor):
+        if value.is_sparse:
+            return Sparse(value, dim)
+        # Along another dimension, torch knows what to do with a jagged tensor.
+        return Jagged(value) if dim == 0 and is_jagged(value) else Dense(value, dim)
+    if isinstance(value, np.ndarray):
+        return (
+            Objects(value, dim) if is_object_array(value) and value.ndim == 1 else Dense(value, dim)
+        )
+    if type(value) is list or isinstance(value, Column):
+        return Listed(value, dim)
+    return Segmented(value, dim) if type(value) is Ragged else Constant(value, dim)
 
 
 class Classifier(HiddenArrays):
-    """Tells the kinds apart, for one call of a verb."""
+    """Tells columns from nodes, for one call of a verb."""
 
     longest_list = 0  # of those that `are_columns` and `may_be_column` found to be nodes
 
@@ -43,11 +57,8 @@ class Classifier(HiddenArrays):
             return len(value) > 0 and (are_scalars(value) or not self.finds(value))
         return isinstance(value, WHOLE_TYPES)
 
-    def starts_with_column(self, group: Sequence[object]) -> bool:
-        return self.is_column(group[0])
-
     def are_columns(self, group: Sequence[object]) -> bool:
-        """Whether these inputs are leaves. An empty list could be a node, so the others decide."""
+        """Whether these inputs are columns. An empty list could be a node, so the others decide."""
         first = group[0]
         if not isinstance(first, list):
             return type(first) is Ragged
@@ -55,90 +66,46 @@ class Classifier(HiddenArrays):
             return self.may_be_column(first)
         return any(self.is_column(x) or isinstance(x, ARRAY_TYPES) for x in group)
 
-    def kind_of(self, leaf: object) -> Kind:
-        if isinstance(leaf, ARRAY_TYPES):
-            return RAGGED if is_jagged(leaf) else ARRAY
-        if type(leaf) is list or isinstance(leaf, Column):
-            return COLUMN
-        if type(leaf) is Ragged:
-            return RAGGED
-        self.refuse(leaf)
-        return CONSTANT
+    def leaf(self, value: object, dim: int = 0) -> Leaf:
+        """`leaf_of`, which refuses a constant that hides arrays."""
+        leaf = leaf_of(value, dim)
+        if type(leaf) is Constant:
+            self.refuse(value)
+        return leaf
+
+    def first_of(self, values: Sequence[object], dim: int = 0) -> Leaf:
+        """The leaf of the first input, whose kind the others must have."""
+        leaf = self.leaf(values[0], dim)
+        for position, value in enumerate(values):
+            if not leaf.is_alike(value):
+                raise kind_differs(position, value, values[0])
+        return leaf
 
 
 def purpose_along(dim: int) -> Purpose:
     return ROWS if dim == 0 else RESHAPE
 
 
-def column_like(model: list[object], values: Iterable[object]) -> list[object]:
-    return Column(values) if isinstance(model, Column) else list(values)
+def count_of(value: object, dim: int = 0) -> int | None:
+    """The rows of any value, or None if it has none along `dim`."""
+    try:
+        count: int | None = leaf_of(value, dim).count()
+    except Fault:
+        return None
+    return count
 
 
-def entries_at(column: list[object], positions: Iterable[int]) -> list[object]:
-    # The method of `list` is several times as fast as that of `Column`.
-    return column_like(column, map(inherited(list, "__getitem__", column), positions))
-
-
-def check_kinds(values: Sequence[object], classifier: Classifier) -> Kind:
-    """The kind that all inputs must have at one leaf. `one_constant` judges constants."""
-    first = values[0]
-    kind = classifier.kind_of(first)
-    for position, value in enumerate(values if kind != CONSTANT else ()):
-        if type(value) is list:
-            is_alike = kind == COLUMN and classifier.may_be_column(value)
-        elif kind == RAGGED:
-            is_alike = type(value) is type(first)
-        else:
-            is_alike = isinstance(value, Column if kind == COLUMN else ARRAY_TYPES)
-        if not is_alike:
-            raise kind_differs(position, value, first)
-    return kind
-
-
-def chain(columns: Sequence[list[object]]) -> list[object]:
-    chained: list[object] = []
-    for column in columns:
-        chained += column
-    return Column(chained) if any(isinstance(x, Column) for x in columns) else chained
-
-
-def one_constant(values: Sequence[object], hint: str = "") -> object:
-    """The value that all inputs must have."""
-    first = values[0]
-    for position, value in enumerate(values):
-        if value is first:
-            continue
-        if isinstance(value, ARRAY_TYPES) or is_node(value):
-            raise kind_differs(position, value, first)
-        if not same(first, value):
-            raise differs(
-                position,
-                f"{brief(value)} against {brief(first)}. A constant must be equal in all inputs. "
-                f"{hint}".rstrip(),
-            )
-    return first
-
-
-def require_rows(leaves: Sequence[object]) -> None:
+def require_rows(values: Sequence[object]) -> None:
     """A bare list of numbers may be anything, so it does not tell how many rows there are."""
-    for leaf in leaves:
-        if isinstance(leaf, (*ARRAY_TYPES, *WHOLE_TYPES, Sharded)) or _is_text(leaf):
+    for value in values:
+        entries = (x for x in value if x is not None) if type(value) is list else iter(())
+        if isinstance(value, WITH_ROWS) or isinstance(next(entries, None), (str, bytes)):
             return
     raise Fault(
         "no array",
         "the tree holds no array, Ragged, Column or list of strings, so it has no rows. "
         "tt.collate makes tensors of numbers, and tt.Ragged.from_rows takes a list of sequences.",
     )
-
-
-def _is_text(leaf: object) -> bool:
-    entries = leaf if type(leaf) is list else ()
-    return isinstance(next((x for x in entries if x is not None), None), (str, bytes))
-
-
-def check_ragged_dim(dim: int) -> None:
-    if dim != 0:
-        raise Fault("a Ragged", f"its rows are in dimension 0, not {dim}. Call padded().")
 
 
 def wrong_column_length(length: int, rows: int, where: str = "") -> Fault:

@@ -1,7 +1,7 @@
 """Finding, for each leaf of a tree that is written to, the value that goes there."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -16,16 +16,11 @@ from .._tree.nodes.base import ROWS, check_static
 from .._tree.objects import is_object_array
 from .._tree.structure import Group, Structure, keys_of, leaf_paths, metadata_of
 from .kinds import Classifier
+from .leaf import Everywhere
 from .ragged import Ragged
 
 _GLANCED_ENTRIES = 64
 _LEFT_OUT = object()
-
-
-class Everywhere(NamedTuple):
-    """A number that was given for a whole subtree."""
-
-    number: Any
 
 
 class Pairing(Classifier):

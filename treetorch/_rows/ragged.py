@@ -1,36 +1,53 @@
-"""`Ragged`."""
+"""`Ragged`, and the kinds of leaf whose rows lie end to end."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, final, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_number_sequence, refuse_masked
+from .._arrays import kernels
+from .._arrays.basics import (
+    Positions,
+    as_positions,
+    as_tensor,
+    is_number_sequence,
+    numpy_copy,
+    refuse_masked,
+)
 from .._arrays.mapped import for_pickling
-from .._arrays.pad import fill_of
-from .._arrays.pad_segments import SegmentPadder
-from .._arrays.pad_spec import Pad
 from .._arrays.segments import (
     Segments,
     beside,
     from_jagged,
+    gather_spans,
     is_jagged,
+    jagged_arrays,
+    join_segments,
     places_of,
     segments_of_rows,
-    take_segments,
     to_jagged,
     with_offsets,
 )
+from .._arrays.write import Footprint, Write
 from .._move.convert import pin_memory
 from .._move.move import to
+from .._padding.arrays import SegmentPadder
+from .._padding.option import Pad
+from .._padding.spec import Padding, padding_of
 from .._tree import registry
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
-from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, located, unnamed, verb
+from .._tree.equality import same
+from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, differs, located, unnamed, verb
 from .._tree.metadata import Metadata
 from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, Purpose
-from .parts import Part, parts_of_index, positions_in
+from .._tree.structure import Group
+from .._tree.value_checks import TracedPlace
+from .dense import Dense
+from .leaf import Leaf, check_rows_to_pad
+from .selection import Index, index_of
 
 A = TypeVar("A", Tensor, NumPyArray)
 
@@ -108,7 +125,7 @@ class Ragged(Generic[A]):
     def __getitem__(self, idx: object) -> object:
         """A row, or a `Ragged` of the rows that a slice, positions or a mask select."""
         try:
-            return select_rows(self, parts_of_index(idx, len(self)))
+            return Segmented(self).take(index_of(idx, len(self)))
         except ARRAY_ERRORS as error:
             raise located(error, ())  # noqa: B904 (it sets the cause)
 
@@ -129,8 +146,7 @@ class Ragged(Generic[A]):
             >>> tt.Ragged.from_rows([[5, 6], [7]]).padded(tt.Pad(-1, side="left"))
             tensor([[ 5,  6], [-1,  7]])
         """
-        padder = SegmentPadder(self._segments, fill_of(pad, is_named=True))
-        return padder.take(self._segments, range(len(self)))
+        return SegmentPadder(self.values, padding_of(pad, is_named=True)).pad(self._segments)
 
     def to_nested(self) -> Tensor:
         """A jagged nested tensor over the same values."""
@@ -162,24 +178,125 @@ def ragged_of(segments: Segments) -> Ragged[Any]:
     return ragged
 
 
-def segments_in(leaf: object) -> Segments:
-    """Of a `Ragged` or a jagged tensor."""
-    return leaf._segments if isinstance(leaf, Ragged) else from_jagged(leaf)
+class Segmented(Leaf):
+    """A `Ragged`."""
+
+    rank = 1
+
+    def count(self) -> Any:
+        if self.dim != 0:
+            raise Fault("a Ragged", f"its rows are in dimension 0, not {self.dim}. Call padded().")
+        return len(self.value)
+
+    def arrays(self) -> Segments:
+        return self.value._segments  # type: ignore[no-any-return]
+
+    def stored(self) -> Any:
+        return self.arrays()
+
+    @staticmethod
+    def of_arrays(*arrays: Any) -> Any:
+        return ragged_of(Segments(*arrays))
+
+    def over(self, *arrays: Any) -> Leaf:
+        return Segmented(ragged_of(with_offsets(*arrays)))
+
+    def by_kernel(self, stored: object, wanted: Positions) -> object:
+        taken = kernels.gather_segments(stored, wanted, None)
+        return None if taken is None else self.of_arrays(*taken)
+
+    def take(self, index: Index) -> Any:
+        segments = self.stored()
+        wanted = index.positions(segments.rows)
+        if isinstance(wanted, range) and not index.copies:
+            span = segments.span(wanted.start, wanted.stop)
+            return span.values if isinstance(index.known, int) else self.of_arrays(*span)
+        taken = self.by_kernel(segments, wanted)
+        if taken is None:
+            spans = segments.spans(as_positions(wanted))
+            taken = self.of_arrays(*gather_spans(segments.values, *spans))
+        return taken
+
+    def each_row(self, count: int) -> Sequence[Any]:
+        return self.arrays().unbind()
+
+    def blank_row(self) -> object:
+        return self.arrays().values
+
+    def rejoin(self, rows: Group) -> object:
+        return self.of_arrays(*map(as_tensor, segments_of_rows(rows)))
+
+    def join(self, values: Group, padding: Padding | None, place: TracedPlace = None) -> Any:
+        self.count()
+        joined = join_segments([type(self)(value).arrays() for value in values])
+        if padding is None or not padding.is_named:
+            return self.of_arrays(*joined)
+        return SegmentPadder(joined.values, padding).pad(joined)
+
+    def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
+        """Rows keep their lengths, since they lie end to end."""
+        segments = self.stored()
+        starts, lengths = segments.spans(as_positions(index.positions(segments.rows)))
+        places, is_one = places_of(starts, lengths), isinstance(index.known, int)
+        if not is_one and (type(value) is Ragged or is_jagged(value)):
+            given = value._segments if type(value) is Ragged else from_jagged(value)
+            value, is_as_long = given.values, given.lengths().tolist() == lengths.tolist()
+        else:
+            is_as_long = is_one and tuple(getattr(value, "shape", ()))[:1] == (len(places),)
+        # With fewer dimensions, the values would be broadcast across the rows.
+        if getattr(value, "ndim", 0) and not (is_as_long and value.ndim == segments.values.ndim):
+            raise Fault(
+                "the rows of a Ragged keep their lengths",
+                "pass a number, an array like the one row, or a Ragged of rows as long and with as "
+                "many dimensions. A tt.Column can hold rows that change their shape.",
+            )
+        return Dense(segments.values).plan_write(Index((places,)), value, written)
+
+    def lengths(self, dim: int) -> NumPyArray:
+        """Only their first dimension can differ, so that is what counts."""
+        return numpy_copy(as_tensor(self.arrays().lengths()))
+
+    def padder(self, padding: Padding, source: Leaf) -> Callable[[Index], object]:
+        padder = SegmentPadder(self.arrays().values, padding)
+        check_rows_to_pad(source, padding, 0, padder.dtype)
+        stored, count = source.stored(), source.count()
+
+        def take_padded(index: Index) -> object:
+            batch = None if stored is None else padder.by_kernel(stored, index.positions(count))
+            return padder.pad(type(self)(source.take(index)).arrays()) if batch is None else batch
+
+        return take_padded
 
 
-def ragged_like(model: object, segments: Segments) -> object:
-    return ragged_of(segments) if type(model) is Ragged else to_jagged(segments)
+class Jagged(Segmented):
+    """A jagged nested tensor."""
 
+    def arrays(self) -> Segments:
+        return from_jagged(self.value)
 
-def select_rows(leaf: object, parts: Sequence[Part]) -> object:
-    """An integer and a slice of consecutive rows give views."""
-    segments = segments_in(leaf)
-    wanted = positions_in(parts, segments.rows, "a Ragged")
-    if isinstance(wanted, int):
-        return segments.span(wanted, wanted + 1).values
-    if isinstance(wanted, range):
-        return ragged_like(leaf, segments.span(wanted.start, wanted.stop))
-    return ragged_like(leaf, take_segments(segments, wanted))
+    def stored(self) -> Any:
+        """Unlike `arrays`, it takes no time. It is None if there are gaps between the rows."""
+        values, offsets, lengths = jagged_arrays(self.value)
+        return Segments(values, offsets) if lengths is None else None
+
+    @staticmethod
+    def of_arrays(*arrays: Any) -> Any:
+        return to_jagged(Segments(*arrays))
+
+    def take(self, index: Index) -> Any:
+        if not index.is_whole:
+            return Dense(self.value).take(index)
+        values, offsets, lengths = jagged_arrays(self.value)
+        if lengths is None:
+            return super().take(index)
+        positions = as_positions(index.positions(len(lengths)))
+        taken = gather_spans(values, offsets[positions].long(), lengths[positions].long())
+        return taken.values if isinstance(index.known, int) else to_jagged(taken)
+
+    def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
+        if self.stored() is None:
+            raise Fault("cannot write to the array", "its rows have gaps. Call contiguous() first.")
+        return super().plan_write(index, value, written)
 
 
 def _checked(values: Any, offsets: Any) -> Segments:
@@ -193,7 +310,7 @@ def _checked(values: Any, offsets: Any) -> Segments:
             "Ragged.from_rows takes a list of rows, or a jagged tensor.",
         )
     refuse_masked([values, offsets])
-    given = offsets.numpy(force=True) if isinstance(offsets, Tensor) else np.asarray(offsets)
+    given = numpy_copy(offsets) if isinstance(offsets, Tensor) else np.asarray(offsets)
     if given.ndim != 1 or not len(given):
         raise BadArgument(
             ValueError, f"offsets must be a vector of rows + 1 entries, got shape {given.shape}."
@@ -228,6 +345,14 @@ class _RaggedNode(Node[Ragged[Any], int | None]):
         values, offsets = obj._segments
         count = len(values) if isinstance(values, ARRAY_TYPES) else None
         return (values,), Metadata(attrs=("values",), static={"offsets": offsets}, extra=count)
+
+    def align(self, expected: Flat[int | None], found: Flat[int | None], position: int) -> Children:
+        wanted, offsets = expected[1].static["offsets"], found[1].static["offsets"]
+        if type(wanted) is type(offsets) and not same(wanted, offsets):
+            own, first = (reprlib.repr((x[1:] - x[:-1]).tolist()) for x in (offsets, wanted))  # type: ignore[index]
+            detail = f"its offsets give rows of the lengths {own} against {first}. Pad them first."
+            raise differs(position, detail)
+        return super().align(expected, found, position)
 
     def unflatten(self, metadata: Metadata[int | None], children: Children) -> Ragged[Any]:
         (values,), offsets = children, metadata.static["offsets"]

@@ -1,145 +1,175 @@
-"""A tree seen as rows."""
+"""The rows of a tree or of a view: the one interface that `index` and the loaders take rows by."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-from torch import Tensor
-
-from .._arrays.basics import refuse_strided_nested
+from .._arrays import kernels
+from .._arrays.mapped import for_pickling
+from .._arrays.memory import check_pieces
+from .._arrays.segments import share_offsets
+from .._padding.option import PadOption
+from .._padding.spec import Padding, paddings_for
 from .._tree.builds import flatten, unflatten, unflatten_many
-from .._tree.classes import Array
-from .._tree.errors import Fault
+from .._tree.column import Column, CopiedColumn
+from .._tree.errors import BadArgument, Fault
 from .._tree.nodes.base import Purpose
-from .._tree.structure import Structure, each_leaf, leaf_paths
+from .._tree.structure import Group, Structure, each_leaf, leaf_paths
+from .._tree.treedef import TreeDef
 from .guesses import refuse_row_long_constants
-from .kinds import (
-    ARRAY,
-    COLUMN,
-    CONSTANT,
-    RAGGED,
-    Classifier,
-    Kind,
-    check_ragged_dim,
-    purpose_along,
-    require_rows,
-    wrong_column_length,
-)
+from .kinds import Classifier, leaf_of, purpose_along, require_rows, wrong_column_length
+from .leaf import Leaf
+from .selection import Index
+
+T = TypeVar("T")
 
 
 class Rows:
-    """A flattened tree whose arrays and columns are checked to have `count` rows along `dim`.
+    """A flattened tree whose leaves, but for the constants, have `count` rows along `dim`."""
 
-    With `any_column`, a list of numbers is enough to tell the rows.
-    """
+    is_stored = True  # as a tree, of which views can be cut
 
-    def __init__(
-        self,
-        leaves: list[Any],
-        structure: Structure,
-        classifier: Classifier,
-        dim: int = 0,
-        *,
-        any_column: bool = False,
-    ) -> None:
-        self.leaves, self.structure, self.dim = leaves, structure, dim
-        self.kinds: list[Kind]
-        self.count: int
-        try:
-            sizes = [x.shape[0] for x in leaves if type(x) is Tensor and not dim and x.ndim]
-        except RuntimeError:  # a nested tensor, which is reported below
-            sizes = []
-        if sizes and sizes == sizes[:1] * len(leaves):  # the usual case
-            self.kinds, self.count = [ARRAY] * len(leaves), sizes[0]
-            return
-        self.kinds = each_leaf(structure, classifier.kind_of, leaves)
-        if dim:  # along another dimension, torch knows what to do with a jagged tensor
-            self.kinds = [
-                ARRAY if isinstance(x, Tensor) else k
-                for x, k in zip(leaves, self.kinds, strict=True)
-            ]
-        if ARRAY not in self.kinds and not (any_column and COLUMN in self.kinds):
-            require_rows(leaves)
-        counts = each_leaf(structure, self._count_in, leaves, self.kinds)
-        first = self.kinds.index(next(k for k in (ARRAY, RAGGED, COLUMN) if k in self.kinds))
-        self.count = counts[first] or 0
-        for position, count in enumerate(counts):
-            if count is not None and count != self.count:
-                raise self._unequal(first, position, count)
+    def __init__(self, leaves: list[Leaf], structure: Structure, count: int, dim: int = 0) -> None:
+        self.leaves, self.structure, self.count, self.dim = leaves, structure, count, dim
+        self.values = [leaf.value for leaf in leaves]
 
-    def unless_ambiguous(self) -> "Rows":
-        """For a tree that a user gave. A piece that was cut from it has no doubt left to raise."""
-        if CONSTANT in self.kinds or COLUMN in self.kinds:
-            refuse_row_long_constants(self.structure, self.leaves, self.count)
-        return self
+    def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
+        """What each leaf gives. The kernel goes first, unless it has had its `attempt`."""
+        if attempt is None and index.is_whole and not self.dim:
+            key = index.known if index.copies and index.known is not None else index.first
+            attempt = kernels.gather(self.values, key, self.count)
+        taken, declined = attempt = attempt or kernels.declined(self.leaves)
+        if declined:
+            kernels.finish(self.structure, attempt, lambda leaf: leaf.take(index), self.leaves)
+            share_offsets(taken, declined)
+        return taken
 
-    def _count_in(self, leaf: Array, kind: Kind) -> int | None:
-        if kind == RAGGED:
-            check_ragged_dim(self.dim)
-        if kind != ARRAY:
-            return None if kind == CONSTANT else len(leaf)
-        refuse_strided_nested([leaf])
-        if not -leaf.ndim <= self.dim < leaf.ndim:
-            raise Fault(
-                f"a {leaf.ndim}-d array",
-                f"it has no dimension {self.dim} to take rows from. Give it one, "
-                "or make it a constant: a Python number or a tt.static field.",
-            )
-        return leaf.shape[self.dim]
+    def split(self, sizes: list[int]) -> list[Any]:
+        """Trees of consecutive views."""
+        pieces = each_leaf(self.structure, lambda leaf: leaf.cut(sizes), self.leaves)
+        if sum(leaf.rejoin is not None for leaf in self.leaves) > 1:
+            by_tree = [list(values) for values in zip(*pieces, strict=True)]
+            for values in by_tree:
+                share_offsets(values, range(len(values)))
+            return list(map(self.build, by_tree))
+        return unflatten_many(self.structure, pieces, len(sizes))
 
-    def _unequal(self, first: int, position: int, size: int) -> Fault:
-        paths = leaf_paths(self.structure)
-        if self.kinds[position] == COLUMN:
-            fault = wrong_column_length(size, self.count)
-        else:
-            fault = Fault(
-                "unequal row counts",
-                f"{size} rows against {self.count} at {paths[first]}. "
-                "Make an array that all rows share a tt.static field, or keep it outside the tree. "
-                "Wrap a list with one array a row in tt.Column.",
-            )
-        fault.prepend(paths[position])
-        return fault
+    def unbind(self) -> list[Any]:
+        """A tree of views for each row."""
+        check_pieces(self.count)
+        pieces = each_leaf(self.structure, lambda leaf: leaf.each_row(self.count), self.leaves)
+        return unflatten_many(self.structure, pieces, self.count)
 
-    def map(
-        self, on_array: Callable[[Any], object], on_column: Callable[[list[object]], object]
-    ) -> list[Any]:
-        """The leaves after the two functions. `on_array` gets the ragged ones too."""
-        if COLUMN not in self.kinds and CONSTANT not in self.kinds:
-            return each_leaf(self.structure, on_array, self.leaves)
+    def padded(self, pad: PadOption) -> "Rows":
+        """The same rows, which come padded as they are taken."""
+        if pad is None:
+            return self
+        if self.dim:
+            raise BadArgument(ValueError, "pad needs the rows in dimension 0. Leave dim=0.")
+        paddings = paddings_for(pad, self.structure)
+        leaves = each_leaf(self.structure, _padded, self.leaves, paddings)
+        return type(self)(leaves, self.structure, self.count)
 
-        def apply(leaf: Any, kind: Kind) -> object:
-            if kind == CONSTANT:
-                return leaf
-            return on_column(leaf) if kind == COLUMN else on_array(leaf)
+    def like(self, values: list[Any], count: int) -> "Rows":
+        """Of what was taken from these rows, which needs no check."""
+        return Rows([leaf_of(x, self.dim) for x in values], self.structure, count, self.dim)
 
-        return each_leaf(self.structure, apply, self.leaves, self.kinds)
+    def build(self, values: list[Any]) -> Any:
+        return unflatten(self.structure, values)
 
-    def with_leaves(self, leaves: list[object], count: int) -> "Rows":
-        rows = object.__new__(Rows)
-        vars(rows).update(vars(self), leaves=leaves, count=count)
-        return rows
+    def stored(self) -> dict[str, Any]:
+        """For pickles. The leaves go apart, so that a mapped one can go as its place in a file."""
+        values = [Column(x) if type(x) is CopiedColumn else for_pickling(x) for x in self.values]
+        return {"treedef": TreeDef(self.structure), "rows": self.count, "leaves": values}
 
-    def build(self, leaves: list[object]) -> Any:
-        return unflatten(self.structure, leaves)
 
-    def build_many(self, pieces: Sequence[Any], count: int) -> list[Any]:
-        """`count` trees, from that many pieces of each array and column, and the constants."""
-        groups = [
-            [piece] * count if kind == CONSTANT else piece
-            for piece, kind in zip(pieces, self.kinds, strict=True)
-        ]
-        return unflatten_many(self.structure, groups, count)
+class View(Generic[T]):
+    """Rows that are not copied until they are asked for. The verbs know a view by its `_rows`."""
+
+    _rows: Rows
+
+    def __len__(self) -> int:
+        return self._rows.count
+
+
+class PaddedLeaf(Leaf):
+    def __init__(self, source: Leaf, padding: Padding, take: Callable[[Index], object]) -> None:
+        super().__init__(None)  # the kernel for plain rows must not take it
+        self.padding = padding
+        self.count, self.take = source.count, take  # type: ignore[method-assign, assignment]
+
+
+def _padded(leaf: Leaf, padding: Padding | None) -> Leaf:
+    take = None if padding is None else leaf.padder(padding, leaf)
+    return leaf if padding is None or take is None else PaddedLeaf(leaf, padding, take)
+
+
+def rows_of_data(data: object, dim: int = 0) -> Rows:
+    """Of a tree or of a view."""
+    if not isinstance(data, View):
+        return as_rows(data, dim)
+    if dim != 0:
+        name = type(data).__name__
+        raise BadArgument(ValueError, f"the rows of {name} are in dimension 0. Leave dim=0.")
+    return data._rows
 
 
 def as_rows(
     tree: object, dim: int = 0, purpose: Purpose | None = None, *, any_column: bool = False
 ) -> Rows:
-    return flatten_rows(tree, dim, purpose, any_column=any_column).unless_ambiguous()
+    return unless_ambiguous(flatten_rows(tree, dim, purpose, any_column=any_column))
 
 
 def flatten_rows(
     tree: object, dim: int = 0, purpose: Purpose | None = None, *, any_column: bool = False
 ) -> Rows:
     classifier = Classifier()
-    leaves, structure = flatten(tree, classifier.is_column, purpose or purpose_along(dim))
-    return Rows(leaves, structure, classifier, dim, any_column=any_column)
+    values, structure = flatten(tree, classifier.is_column, purpose or purpose_along(dim))
+    return checked_rows(values, structure, classifier, dim, any_column=any_column)
+
+
+def unless_ambiguous(rows: Rows) -> Rows:
+    """For a tree that a user gave. A piece that was cut from it has no doubt left to raise."""
+    if any(leaf.rank > 1 for leaf in rows.leaves):
+        refuse_row_long_constants(rows.structure, rows.values, rows.count)
+    return rows
+
+
+def checked_rows(
+    values: Sequence[Any],
+    structure: Structure,
+    classifier: Classifier,
+    dim: int = 0,
+    *,
+    any_column: bool = False,
+) -> Rows:
+    """With `any_column`, a list of numbers is enough to tell the rows."""
+    leaves = each_leaf(structure, classifier.leaf, values, [dim] * len(values))
+    if not (any_column and any(type(value) is list for value in values)):
+        require_rows(values)
+    counts = each_leaf(structure, lambda leaf: leaf.count(), leaves)
+    ranks = [leaf.rank for leaf in leaves]
+    first = ranks.index(min(ranks))
+    for place, count in enumerate(counts):
+        if count is not None and count != counts[first]:
+            paths = leaf_paths(structure)
+            fault = wrong_column_length(count, counts[first])
+            if not isinstance(values[place], list):
+                fault = Fault(
+                    "unequal row counts",
+                    f"{count} rows against {counts[first]} at {paths[first]}. Make an array that "
+                    "all rows share a tt.static field, or keep it outside the tree. Wrap a list "
+                    "with one array a row in tt.Column.",
+                )
+            fault.prepend(paths[place])
+            raise fault
+    return Rows(leaves, structure, counts[first], dim)
+
+
+def rows_of_input(
+    groups: list[Group], number: int, structure: Structure, classifier: Classifier
+) -> Rows:
+    try:
+        return checked_rows([x[number] for x in groups], structure, classifier, any_column=True)
+    except Fault as fault:
+        fault.problem += f" in input {number}"
+        raise

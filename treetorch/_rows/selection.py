@@ -1,127 +1,169 @@
-"""An index, checked once and applied to each leaf."""
+"""An index, normalised once for all the leaves of a tree."""
 
 import operator
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from types import EllipsisType
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, selects_fast, take
-from .._arrays.copying import own_entries
-from .._arrays.sharded import Sharded
+from .._arrays.basics import Positions, as_positions, as_tensor, has_values, length_of, numpy_copy
+from .._arrays.memory import check_size
 from .._tree.classes import Array, NumPyArray
-from .._tree.errors import Fault
-from .._tree.nodes.base import RESHAPE, ROWS, Purpose
-from .kinds import COLUMN, CONSTANT, RAGGED, Kind, column_like, entries_at
-from .parts import Part, parts_of_index, positions_in, selects_rows
-from .ragged import Ragged, select_rows
-from .rows import Rows
-from .take import take_rows
+from .._tree.column import BOOL_INDEX
+from .._tree.errors import BadArgument, Fault, brief, located
+from .._tree.torch_private import is_intercepted
 
-# A position, or a sequence of them that is nested like the index.
-NestedPositions: TypeAlias = "int | Sequence[NestedPositions]"
+Part = int | slice | Tensor | EllipsisType | None
 
 
-class Selection:
-    """One index, in the forms that select the same rows of tensors, NumPy arrays and columns."""
+class Index:
+    """What to take of each leaf. `index_of` makes one for a user, and `rows_at` for a loader."""
 
-    def __init__(self, idx: object, count: int | None = None) -> None:
-        self.is_tuple = isinstance(idx, tuple)
-        self.parts = parts_of_index(idx, count)
-        first = self.first = self.parts[0] if self.parts else slice(None)
-        self.is_basic = (type(first) is int or type(first) is slice) and not self.is_tuple
-        self.purpose: Purpose = ROWS if selects_rows(self.parts) else RESHAPE
-
-    def settled(self) -> "Selection":
-        """The same, with no memory that a write could change."""
-        if self.is_basic and type(self.first) is int:
-            return self
-        parts = tuple(map(_settle, self.parts))
-        return Selection(parts if self.is_tuple else parts[0])
-
-    def attempt(self, leaves: list[object]) -> kernels.Attempt:
-        """What the kernel can select. It takes only arrays of as many rows as the first."""
-        return (
-            kernels.gather(leaves, self.first) if self.purpose == ROWS else kernels.declined(leaves)
+    def __init__(self, parts: tuple[Part, ...]) -> None:
+        self.parts = parts
+        first = self.first = parts[0]
+        self.is_basic = len(parts) == 1 and type(first) in (int, slice)
+        # Whether it takes whole rows, and adds no dimension.
+        self.is_whole = self.is_basic or (
+            len(parts) == 1 and isinstance(first, Tensor) and first.ndim == is_advanced(first)
         )
+        self.copies = not self.is_basic and any(map(is_advanced, parts))
+        self.known: int | Positions | None = None  # what `wanted` gives, once it is worked out
 
-    def apply(self, rows: Rows, attempt: kernels.Attempt | None = None) -> list[object]:
-        attempt = attempt or self.attempt(rows.leaves)
-        return kernels.finish(rows.structure, attempt, self._of_leaf, rows.leaves, rows.kinds)
+    def wanted(self, count: int, holder: str = "a Ragged") -> int | Positions:
+        """What it takes of `count` rows, from 0 up. A range is of consecutive rows."""
+        if not self.is_whole:
+            raise Fault(
+                f"{holder} gives whole rows only",
+                "pass an integer, a slice, a vector of positions or a 1-d mask, "
+                "and index the other dimensions of the result.",
+            )
+        if self.known is None:
+            self.known = _within(self.first, count)
+        return self.known
 
-    def _of_leaf(self, leaf: Any, kind: Kind) -> object:
-        if kind == COLUMN:
-            positions = self.positions(len(leaf))
-            picked = _pick(leaf, positions)
-            return own_entries(picked) if self._copies() and type(positions) is not int else picked
-        if kind == CONSTANT:
-            return leaf
-        if type(leaf) is Sharded:
-            return _of_shards(leaf, kind, positions_in(self.parts, leaf.count, "a Shards"))
-        if kind == RAGGED and (self.purpose == ROWS or isinstance(leaf, Ragged)):
-            return select_rows(leaf, self.parts)
-        if self.is_basic:
-            return leaf[self.first]
-        if self.purpose == ROWS and _may_select(leaf, self.first):
-            try:
-                return leaf.index_select(0, self.first)
-            except (IndexError, RuntimeError):  # negative, which `[]` takes, or out of range
-                pass
-        taken = take(*self.place_in(leaf))
-        return own_entries(taken) if self._copies() else taken
+    def positions(self, count: int, holder: str = "a Ragged") -> Positions:
+        wanted = self.wanted(count, holder)
+        return range(wanted, wanted + 1) if isinstance(wanted, int) else wanted
 
-    def _copies(self) -> bool:
-        return any(map(_is_advanced, self.parts))
+    def is_readable(self) -> bool:
+        """Whether `wanted` neither waits for a device nor hides the index from a tracer."""
+        first = self.first
+        is_plain = type(first) is Tensor and first.is_cpu and first.ndim == 1
+        return self.known is not None or (self.is_whole and is_plain and not is_intercepted())
+
+    def settled(self) -> "Index":
+        """The same, with no memory that a write could change."""
+        return Index(tuple(map(_settle, self.parts)))
 
     def place_in(self, array: Array) -> tuple[Array, Any]:
         """The array or a view of it, and the key that selects from that."""
         if self.is_basic:
             return array, self.first
+        if not has_values(array) and (rows := Index(self.parts[:1])).is_readable():
+            rows.wanted(len(array))  # neither library checks an index into an empty array
         if isinstance(array, Tensor):
-            parts = [_reachable(part, array) for part in self.parts]
-            return array, tuple(parts) if self.is_tuple else parts[0]
-        if len(self.parts) > 1 and self._copies():
+            return array, tuple([_reachable(part, array) for part in self.parts])
+        if len(self.parts) > 1 and self.copies:
             return _as_torch_would(array, self.parts)
         return array, tuple(map(_for_numpy, self.parts))
 
-    def positions(self, count: int) -> NestedPositions:
-        first = self.first
-        if isinstance(first, slice):
-            if sum(map(_is_advanced, self.parts)) < 2:
-                return range(count)[first]
-        elif type(first) is int:
-            return first
-        elif isinstance(first, Tensor) and self._keeps_shape(first):
-            if first.dtype != torch.bool:
-                return first.tolist()
-            if first.ndim == 1:
-                return first.nonzero()[:, 0].tolist()
-        raise Fault(
-            "a column has one dimension",
-            "this index does not say plainly which rows it takes. Start it with an integer, a "
-            "slice, positions or a 1-d mask, and index the other dimensions in a second call.",
+
+def index_of(idx: object, count: int | None = None) -> Index:
+    """Given the `count` of the rows, a range beyond them is refused before it takes any memory."""
+    if not isinstance(idx, tuple):
+        return Index((normalise(idx, count),))
+    parts = [normalise(part, None if place else count) for place, part in enumerate(idx)]
+    return Index(tuple(parts or [slice(None)]))
+
+
+def rows_at(positions: Positions, copies: bool = True) -> Index:
+    """For positions that are known to be in range. Without `copies`, a range gives views."""
+    is_run = isinstance(positions, range)
+    index = Index((slice(positions.start, positions.stop) if is_run else positions,))  # type: ignore[union-attr, arg-type]
+    index.known, index.copies = positions, copies
+    return index
+
+
+def normalise(part: object, count: int | None = None) -> Part:
+    if type(part) is Tensor and part.dtype is torch.int64:
+        return part
+    if isinstance(part, (bool, np.bool_)):
+        raise BadArgument(TypeError, BOOL_INDEX)
+    if isinstance(part, (int, np.integer)):
+        return _as_int64(int(part))
+    if isinstance(part, slice) and part.step is not None and part.step < 0:
+        raise BadArgument(ValueError, "tensors take no negative step. Pass the positions instead.")
+    if part is None or part is Ellipsis or isinstance(part, slice):
+        return part
+    if isinstance(part, range):
+        return _positions_of(part, count)
+    if isinstance(part, (list, tuple)):
+        part = _as_array(part)
+    if isinstance(part, np.ndarray):
+        part = as_tensor(part)
+    if not isinstance(part, Tensor) or part.is_floating_point() or part.is_complex():
+        raise BadArgument(TypeError, f"expected integers, a slice or a mask, got {brief(part)}.")
+    if part.dtype == torch.uint8:
+        raise BadArgument(
+            TypeError, "uint8 is a mask to torch but positions to NumPy. Use bool or int64."
         )
-
-    def _keeps_shape(self, first: Tensor) -> bool:
-        """Whether no later part of the index broadcasts the first one to another shape."""
-        others = [part.shape for part in self.parts[1:] if isinstance(part, Tensor)]
-        if first.dtype == torch.bool:
-            return all(len(shape) <= 1 for shape in others)
-        return first.ndim == 0 or np.broadcast_shapes(first.shape, *others) == first.shape
+    if part.dtype == torch.uint64 and has_values(part) and (least := int(part.long().min())) < 0:
+        _as_int64(least + 2**64)  # as int64, it would count from the end
+    return part if part.dtype == torch.bool else part.long()
 
 
-def _of_shards(leaf: Sharded, kind: Kind, wanted: int | Positions) -> object:
-    if isinstance(wanted, int):
-        one: Any = take_rows(leaf, kind, range(wanted, wanted + 1))
-        return one[0]
-    return take_rows(leaf, kind, wanted)
+def _as_int64(position: int) -> int:
+    if not -(2**63) <= position < 2**63:
+        raise located(IndexError(f"index {position} is out of range for any array"), ())
+    return position
 
 
-def _is_advanced(part: Part) -> bool:
+def _positions_of(span: range, count: int | None) -> Tensor:
+    try:
+        if span and count is not None:
+            _within(span[0], count)
+            _within(span[-1], count)
+    except IndexError as error:
+        raise located(error, ())  # noqa: B904 (it sets the cause)
+    check_size(8 * length_of(span), f"the positions of {span}", "Pass a slice.")
+    return as_positions(span or range(0))
+
+
+def _as_array(entries: Sequence[Any]) -> Array:
+    if entries and isinstance(entries[0], np.integer):  # torch cannot read every sort of them
+        return np.array(entries)
+    if entries and type(entries) is list and type(entries[0]) is int:
+        [vector], declined = kernels.collate([entries])
+        if not declined:
+            return cast(Tensor, vector)
+        _as_int64(max([entry for entry in entries if type(entry) is int], key=abs))
+    return torch.tensor(entries, dtype=None if len(entries) else torch.int64, device="cpu")
+
+
+def _within(part: Any, count: int) -> int | Positions:
+    if isinstance(part, slice):
+        span = range(count)[part]
+        return range(span.start, span.start + len(span)) if span.step == 1 else as_positions(span)
+    if isinstance(part, int) or not part.ndim:
+        if not -count <= int(part) < count:
+            raise IndexError(f"index {int(part)} is out of range for {count} rows")
+        return int(part) % count
+    if part.dtype == torch.bool:
+        if len(part) != count:
+            raise IndexError(f"a mask of {len(part)} entries for {count} rows")
+        return cast(Tensor, part.nonzero()[:, 0].cpu())
+    positions: Tensor = part.cpu()
+    ends = list(map(int, positions.aminmax())) if positions.numel() else []
+    return positions if [_within(end, count) for end in ends] == ends else positions % count
+
+
+def is_advanced(part: Part) -> bool:
+    """Whether it is positions or a mask, which give a copy. A 0-d tensor counts as an integer."""
     return isinstance(part, Tensor) and (part.ndim > 0 or part.dtype == torch.bool)
 
 
@@ -132,9 +174,13 @@ def _settle(part: Part) -> Part:
     return part.clone() if isinstance(part, Tensor) else part
 
 
+def _reachable(part: Part, array: Tensor) -> Part:
+    return part.to(array.device) if isinstance(part, Tensor) and not part.is_cpu else part
+
+
 def _for_numpy(part: Part) -> object:
     # NumPy would take a tensor of one element for an integer.
-    return part.cpu().numpy() if isinstance(part, Tensor) else part
+    return numpy_copy(part) if isinstance(part, Tensor) else part
 
 
 def _as_torch_would(array: NumPyArray, parts: tuple[Part, ...]) -> tuple[Array, object]:
@@ -143,7 +189,7 @@ def _as_torch_would(array: NumPyArray, parts: tuple[Part, ...]) -> tuple[Array, 
     advanced: list[object] = []
     for part in parts:
         width = array.ndim - sum(map(_width, parts)) if part is Ellipsis else _width(part)
-        if part is Ellipsis or _is_advanced(part):
+        if part is Ellipsis or is_advanced(part):
             basic += [slice(None)] * width
             advanced += [slice(None)] * width if part is Ellipsis else [_for_numpy(part)]
         else:
@@ -157,23 +203,3 @@ def _width(part: Part) -> int:
     if isinstance(part, Tensor) and part.dtype == torch.bool:
         return part.ndim
     return 0 if part is None or part is Ellipsis else 1
-
-
-def _may_select(array: Array, part: Part) -> bool:
-    """Whether `index_select` may be tried. Traced code could not catch its refusal."""
-    if is_dynamo_compiling() or not (isinstance(part, Tensor) and isinstance(array, Tensor)):
-        return False
-    is_vector = part.dtype == torch.int64 and part.ndim == 1
-    return is_vector and part.is_cpu and array.is_cpu and selects_fast(array)
-
-
-def _reachable(part: Part, array: Tensor) -> Part:
-    return part.to(array.device) if isinstance(part, Tensor) and not part.is_cpu else part
-
-
-def _pick(column: list[object], positions: Any) -> object:
-    if isinstance(positions, int):
-        return column[positions]
-    if positions and isinstance(positions[0], list):
-        return column_like(column, [_pick(column, nested) for nested in positions])
-    return entries_at(column, positions)

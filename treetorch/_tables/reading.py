@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from torch import Tensor
 
 from .._arrays.basics import as_tensor
+from .._arrays.memory import aligned_zeros
 from .._arrays.segments import Segments, offsets_of
 from .._rows.index import index
 from .._rows.ragged import ragged_of
@@ -91,7 +92,8 @@ def _innermost(kind: Any) -> Any:
 def _tensor(column: Any) -> Tensor:
     shape, kind = _row_shape(column.type) or (), _innermost(column.type)
     dtype = pa.array([], kind).to_numpy(zero_copy_only=False).dtype
-    array, start = np.empty((len(column), *shape), dtype), 0
+    memory = aligned_zeros(len(column) * math.prod(shape) * dtype.itemsize)
+    array, start = memory.view(dtype).reshape(len(column), *shape), 0
     # Many short chunks are quicker joined by Arrow.
     is_scattered = len(column) < 64 * column.num_chunks and column.nbytes < 1 << 31
     for chunk in [column.combine_chunks()] if is_scattered else column.chunks:

@@ -9,10 +9,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from .._arrays.basics import is_number_sequence, refuse_masked
-from .._arrays.segments import Segments, segments_of_rows
-from .._rows.kinds import ARRAY, COLUMN, RAGGED, Kind
-from .._rows.ragged import Ragged, segments_in
+from .._arrays.basics import is_number_sequence, numpy_copy, refuse_masked
+from .._arrays.segments import segments_of_rows
+from .._rows.leaf import Leaf
+from .._rows.ragged import Ragged
 from .._rows.rows import as_rows
 from .._tree.builds import are_scalars, flatten
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
@@ -24,17 +24,15 @@ from .._tree.structure import Structure, children_of, each_leaf, keys_of
 def write_table(tree: object) -> Any:
     rows = as_rows(tree, purpose=RESHAPE)
 
-    def column_of(leaf: Any, kind: Kind) -> Any:
+    def column_of(leaf: Leaf) -> Any:
         try:
-            if kind == ARRAY:
-                return _of_array(leaf)
-            if kind == RAGGED:
-                return _of_segments(segments_in(leaf))
-            return _of_entries(leaf) if kind == COLUMN else pa.repeat(leaf, rows.count)
+            if arrays := leaf.arrays():
+                return _of_array(*arrays)
+            return _of_entries(leaf.value) if leaf.has_rows else pa.repeat(leaf.value, rows.count)
         except pa.ArrowException as error:
             raise Fault("Arrow cannot hold it", f"{error}. Convert it, or leave it out.") from error
 
-    columns = iter(each_leaf(rows.structure, column_of, rows.leaves, rows.kinds))
+    columns = iter(each_leaf(rows.structure, column_of, rows.leaves))
     if rows.structure is None:
         return pa.table({"value": next(columns)})
     return pa.table(_children(rows.structure, columns, rows.count))
@@ -68,13 +66,13 @@ def _on_host(array: Array) -> NumPyArray:
     refuse_masked([array])
     if isinstance(array, Tensor):
         is_foreign = array.is_floating_point() and array.itemsize < 4 and array.dtype != torch.half
-        array = (array.float() if is_foreign else array).numpy(force=True)
+        return numpy_copy((array.float() if is_foreign else array).contiguous())
     return np.array(
         array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder(), order="C"
     )
 
 
-def _of_array(array: Array) -> Any:
+def _of_array(array: Array, offsets: Array | None = None) -> Any:
     host = _on_host(array)
     flat = host.reshape(-1)
     column = _of_entries(flat.tolist()) if host.dtype == object else pa.array(flat)
@@ -83,17 +81,13 @@ def _of_array(array: Array) -> Any:
         column = pa.Array.from_buffers(
             kind, math.prod(host.shape[:axis]), [None], children=[column]
         )
-    return column
-
-
-def _of_segments(segments: Segments) -> Any:
-    return pa.LargeListArray.from_arrays(_on_host(segments.offsets), _of_array(segments.values))
+    return column if offsets is None else pa.LargeListArray.from_arrays(_on_host(offsets), column)
 
 
 def _of_entries(entries: list[Any]) -> Any:
     """Arrays that differ in their first dimension only keep their dtype."""
     if all(map(is_number_sequence, entries)) and len({x.shape[1:] for x in entries}) == 1:
-        return _of_segments(segments_of_rows(entries))
+        return _of_array(*segments_of_rows(entries))
     return pa.array(entries if are_scalars(entries) else list(map(_in_python, entries)))
 
 

@@ -4,11 +4,12 @@ import importlib
 import os
 from collections.abc import Callable
 from types import ModuleType
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from torch.compiler import is_dynamo_compiling
 
 from . import walk as interpreted
+from .structure import Structure
 
 F = TypeVar("F", bound=Callable[..., object])
 
@@ -49,3 +50,8 @@ flatten_unshared = _in_both_builds(interpreted.flatten_unshared, lambda tree, ne
 convert_distinct = _in_both_builds(interpreted.convert_distinct)
 stays = _in_both_builds(interpreted.stays)
 are_scalars = _in_both_builds(interpreted.are_scalars)
+
+
+def unflatten_in_a_loop() -> Callable[[Structure, list[Any]], Any]:
+    """`unflatten`, with the build chosen once. Choosing takes as long as building a small tree."""
+    return interpreted.unflatten if is_dynamo_compiling() else _eager.unflatten

@@ -177,3 +177,9 @@ def brief(value: object) -> str:
     if value is None:
         return "None"
     return f"{printable(type(value).__name__)} {printable(reprlib.repr(value))}"
+
+
+def contrast(found: object, expected: object) -> str:
+    """Name two values that differ, also where their names are the same."""
+    one, other = brief(found), brief(expected)
+    return f"{one} against {other}{' with other contents' * (one == other)}"

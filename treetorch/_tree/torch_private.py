@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 from torch.fx import _pytree as fx_pytree
 from torch.utils import _pytree
 from torch.utils.data import dataloader
@@ -44,6 +45,15 @@ forward_ad_level = functools.partial(getattr, forward_ad, "_current_level")
 
 _MAX_IMPL_BYTES = 208
 _STORAGE_BYTES = 64
+
+
+def is_intercepted() -> bool:
+    return is_dynamo_compiling() or any(is_active() for is_active in INTERCEPTORS)
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """It changes with each write in place. A tensor of inference mode has none."""
+    return None if tensor.is_inference() else tensor._version
 
 
 class DispatchKeys(NamedTuple):

@@ -1,6 +1,6 @@
 """Datasets of trees, and helpers to split, join and sample them."""
 
-from .._rows.shards import Shards
+from .._views.shards import Shards
 from ._batch_sampler import BatchSampler
 from ._sampling import random_batch_input, sampler_to_iterator
 from ._splitting import concatenate_data, split_list, train_test_data_split

@@ -1,4 +1,4 @@
-"""What draws from a `BatchSampler`. None of them says so, but each changes what its state means."""
+"""What draws from a `BatchSampler` or a `TreeDataset`. None says so, but it matters to both."""
 
 import itertools
 import sys
@@ -57,3 +57,8 @@ def accelerate_loader_over(sampler: object) -> Any:
     plain = getattr(loader, "sampler", None)
     found = (inner, plain, getattr(plain, "batch_sampler", None))
     return loader if any(one is sampler for one in found) else None
+
+
+def is_asked_through_a_wrapper() -> bool:
+    """In a property: whether another object looks it up to pass it off as its own."""
+    return sys._getframe(2).f_code.co_name in ("__getattr__", "__getattribute__")

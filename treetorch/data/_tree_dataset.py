@@ -1,24 +1,22 @@
 """A tree as a map-style dataset."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+import copyreg
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from torch.utils.data import Dataset
 
-from .._arrays.sharded import Sharded
+from .._arrays import kernels
 from .._collate.samples import LazySamples
-from .._rows.index import index
-from .._rows.kinds import RAGGED
-from .._rows.pickling import HoldsRows
-from .._rows.selection import Selection
-from .._rows.shards import Shards, rows_of_data
+from .._rows.index import take_tree
+from .._rows.rows import Rows, View, rows_of_data
+from .._rows.selection import index_of
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
-from .._tree.nodes.base import ROWS
+from .._views.shards import HoldsRows, PooledRows
+from ._consumers import is_asked_through_a_wrapper
 
 T = TypeVar("T")
-
-_index = unnamed(index)
 
 
 class TreeDataset(HoldsRows, Dataset[T]):
@@ -33,7 +31,7 @@ class TreeDataset(HoldsRows, Dataset[T]):
     """
 
     @verb
-    def __init__(self, tree: T | Shards[T]) -> None:
+    def __init__(self, tree: T | View[T]) -> None:
         self._rows = rows_of_data(tree)
 
     def __len__(self) -> int:
@@ -41,24 +39,41 @@ class TreeDataset(HoldsRows, Dataset[T]):
 
     @verb
     def __getitem__(self, idx: object) -> T:
-        selection = Selection(idx, self._rows.count)
-        if selection.purpose != ROWS and Sharded not in map(type, self._rows.leaves):
-            return _index(self._rows.build(self._rows.leaves), idx)  # type: ignore[no-any-return]
-        return self._rows.build(selection.apply(self._rows))  # type: ignore[no-any-return]
+        return take_tree(self._rows, idx)  # type: ignore[no-any-return]
 
-    @verb
-    def __getitems__(self, indices: Sequence[int]) -> Sequence[T]:
-        # A subclass that transforms its samples must not be bypassed.
+    @property
+    def __getitems__(self) -> Callable[[Sequence[int]], Sequence[T]]:
+        # A wrapper that passes on its attributes has a `__getitem__` that must not be bypassed.
+        if is_asked_through_a_wrapper():
+            raise AttributeError("__getitems__")
+        return self._samples
+
+    def _samples(self, indices: Sequence[int]) -> Sequence[T]:
+        # Nor must a subclass that transforms its samples.
         if type(self).__getitem__ is not TreeDataset.__getitem__:
             return [self[position] for position in indices]
-        is_ready = isinstance(indices, (*ARRAY_TYPES, range))
-        selection = Selection(indices if is_ready else list(indices), self._rows.count)
-        if not len(indices):
-            return []
-        samples = LazySamples(self._rows.with_leaves(selection.apply(self._rows), len(indices)))
+        rows = self._rows
+        indices = indices if isinstance(indices, (list, *ARRAY_TYPES, range)) else list(indices)
+        values, declined = attempt = kernels.gather(rows.values, indices, rows.count)
+        if declined:
+            values = rows.take(index_of(indices, rows.count), attempt)
+        samples = LazySamples(rows, values, len(indices))
         # Bare arrays go to functions such as `torch.stack`, which take only a real list.
-        is_bare = self._rows.structure is None and self._rows.kinds != [RAGGED]
+        is_bare = rows.structure is None and samples.size and not samples.rejoins()
         return samples.data if is_bare else samples
+
+    _samples = verb(_samples, "TreeDataset")
+
+
+def _reduce_rows(rows: Rows) -> tuple[Any, ...]:
+    """The `__getstate__` of a user's subclass may hand pickle our attributes as they are."""
+    holder: TreeDataset[Any] = object.__new__(TreeDataset)
+    holder._rows = rows
+    return getattr, (holder, "_rows")
+
+
+copyreg.pickle(Rows, _reduce_rows)
+copyreg.pickle(PooledRows, _reduce_rows)
 
 
 def dataset_of(tree: T) -> TreeDataset[T]:

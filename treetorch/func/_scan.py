@@ -12,16 +12,11 @@ from .._arrays.copying import own_entries
 from .._arrays.dtypes import fits
 from .._arrays.memory import check_size
 from .._arrays.numbers import is_number_type, numbers_to_tensor
-from .._arrays.segments import is_jagged
-from .._collate.samples import unbind_rows
 from .._describe import dtype_and_shape
-from .._rows.index import cut
-from .._rows.ragged import Ragged, segments_in
+from .._rows.join import Stacker
+from .._rows.kinds import leaf_of
 from .._rows.rows import as_rows
-from .._rows.stacking import Stacker
 from .._tree.builds import flatten, flatten_up_to, unflatten
-from .._tree.classes import ARRAY_TYPES
-from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, brief, differs, structure_differs, verb
 from .._tree.registry import is_node
 from .._tree.structure import Group, Structure, each_leaf
@@ -80,20 +75,8 @@ def _steps(xs: object, length: int | None) -> tuple[list[object], int]:
     if length not in (None, rows.count):
         raise BadArgument(ValueError, f"length is {length}, but xs has {rows.count} rows.")
     if not rows.count:
-        return [rows.build(rows.map(_blank_row, _no_entry))], 0
-    return unbind_rows(rows), rows.count
-
-
-def _blank_row(array: Any) -> object:
-    if type(array) is Ragged or is_jagged(array):
-        return segments_in(array).values  # a row without entries
-    if isinstance(array, Tensor):
-        return array.new_zeros(array.shape[1:])
-    return np.zeros(array.shape[1:], array.dtype)
-
-
-def _no_entry(column: list[object]) -> None:
-    return None
+        return [rows.build([leaf.blank_row() for leaf in rows.leaves])], 0
+    return rows.unbind(), rows.count
 
 
 def _copied(tree: object) -> object:
@@ -132,7 +115,9 @@ class _Outputs(Stacker):
     def of(self, ys: Group, count: int) -> object:
         groups, structure = self.flatten(ys)
         leaves = self.stack(structure, each_leaf(structure, _numbers_as_tensors, groups), None)
-        return unflatten(structure, leaves if count else list(map(_without_rows, leaves)))
+        return unflatten(
+            structure, leaves if count else [leaf_of(x).cut([0, 1])[0] for x in leaves]
+        )
 
 
 def _numbers_as_tensors(values: Group) -> Group:
@@ -157,7 +142,3 @@ def _filled_like(model: Tensor, number: Any) -> Tensor:
             f"{dtype} cannot hold {number}. Return the same dtype at each step.",
         )
     return torch.full_like(model, number, dtype=dtype)
-
-
-def _without_rows(leaf: Any) -> object:
-    return cut(leaf, [0, 1], 0)[0] if isinstance(leaf, (*ARRAY_TYPES, Column)) else leaf

@@ -67,7 +67,7 @@ def gather_batches(
 def gather_segments(source: object, idx: object, padding: SegmentPadding | None) -> Any:
     """The values and offsets of those rows, or with `padding` one tensor. None if it declines.
 
-    `source` is a pair of values and offsets, or a `Sharded` of such pairs.
+    `source` is a pair of values and offsets, or a `ShardTable` of such pairs.
     """
     if is_dynamo_compiling() or _compiled is None:
         return None

@@ -22,7 +22,7 @@ import numpy
 import torch
 
 from ..._tree import torch_private
-from .. import sharded
+from . import shard_table
 
 cdef extern from *:
     """

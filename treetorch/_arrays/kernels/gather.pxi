@@ -22,9 +22,9 @@ def gather(list leaves, idx, int64_t total, int64_t start, int64_t stop, bint ca
                 size = bytes_in(positions.count, &source)
                 if not is_long(size, size, SHORT_GATHER):
                     result = gather_leaf(leaf, &source, positions, can_grow)
-        elif type(leaf) is Sharded and not is_basic:  # however long: torch would copy it twice
+        elif type(leaf) is ShardTable and not is_basic:  # however long: torch would copy it twice
             if locate_sharded_rows(leaf, &source, positions):
-                result = gather_leaf(leaf.model, &source, positions, can_grow)
+                result = gather_leaf(leaf.model[0], &source, positions, can_grow)
         if result is None:
             declined.append(len(results))
         results.append(result)
@@ -43,7 +43,7 @@ cdef int64_t rows_of_first_array(list leaves) except -1:
     for leaf in leaves:
         if locate(leaf, &layout):
             return layout.shape[0]
-        if type(leaf) is Sharded:
+        if type(leaf) is ShardTable:
             return leaf.count
     return 0
 

@@ -4,7 +4,7 @@ cdef struct Segment:
 
 
 def gather_segments(source, idx, tuple padding):
-    cdef bint is_sharded = type(source) is Sharded
+    cdef bint is_sharded = type(source) is ShardTable
     cdef Layout values, offsets
     cdef Shard alone[2]
     cdef const Shard* shards = alone

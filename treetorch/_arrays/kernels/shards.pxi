@@ -1,7 +1,7 @@
 # To locate each shard for each batch would take longer than the copy. Nobody else has the views
-# that a `Sharded` holds, so all that can change is where torch keeps the storage of one.
+# that a `ShardTable` holds, so all that can change is where torch keeps the storage of one.
 
-cdef object Sharded = sharded.Sharded, storage_words = torch_private.storage_words
+cdef object ShardTable = shard_table.ShardTable, storage_words = torch_private.storage_words
 cdef uint64_t UNCHANGING = 0
 
 cdef struct Shard:
@@ -45,10 +45,10 @@ cdef LocatedShards located_shards(leaf, Positions positions):
 cdef locate_shards(leaf):
     cdef LocatedShards located = LocatedShards.__new__(LocatedShards)
     cdef Layout layout
-    cdef tuple models = tuple(sharded.arrays_in([leaf.model]))
+    cdef tuple models = tuple(leaf.model)
     cdef int64_t place, width = len(models)
-    located.arrays, located.count = sharded.arrays_in(leaf.parts), len(leaf.parts)
-    if width > 2 or len(located.arrays) != width * located.count:
+    located.arrays, located.count = list(leaf.arrays), len(leaf.arrays) // max(width, 1)
+    if not 0 < width <= 2 or len(located.arrays) != width * located.count:
         return False
     for place in range(width):
         if not (locate(models[place], &located.models[place]) and located.models[place].ndim):
@@ -81,7 +81,7 @@ cdef inline Shard shard_of(const Layout* layout) noexcept:
 cdef bint locate_sharded_rows(leaf, Layout* model, Positions positions) except -1:
     """Fill in the `addresses` of the positions."""
     cdef int64_t place, row
-    located = None if isinstance(leaf.model, tuple) else located_shards(leaf, positions)
+    located = located_shards(leaf, positions) if len(leaf.model) == 1 else None
     if located is None:
         return False
     cdef const Shard* shards = (<LocatedShards>located).shards

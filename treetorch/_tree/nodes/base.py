@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, Final, Generic, Literal, TypeVar
 
 from ..equality import same
-from ..errors import Fault, brief, differs
+from ..errors import Fault, contrast, differs
 from ..metadata import POSITIONAL, Metadata
 
 T = TypeVar("T")
@@ -125,6 +125,6 @@ def check_static(wanted: dict[str, object], actual: dict[str, object], position:
         if not same(value, actual[name]):
             raise differs(
                 position,
-                f"static {name!r} is {brief(actual[name])} against {brief(value)}. "
+                f"static {name!r} is {contrast(actual[name], value)}. "
                 "What is static must be equal; make it a field or a child if it varies.",
             )

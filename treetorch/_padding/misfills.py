@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 
+from .._arrays.dtypes import fits
 from .._tree.errors import Fault
+from .._tree.names import Match
 from .._tree.paths import Path
-from .dtypes import fits
-from .pad_spec import Pad, PadOption
+from .option import Pad, PadOption
 
 _IGNORED_LABEL = -100  # as in the losses of torch
 
@@ -19,32 +20,32 @@ class Misfills:
     """The fields of one call that `pad` must not fill. Each error shows a `pad` that suits all."""
 
     def __init__(self, pad: PadOption) -> None:
-        self.pad = pad
-        # For each, whether it is more a mask than a label, and the `Pad` that it got.
-        self.fields: list[tuple[Path, bool, Pad | None]] = []
+        self.given: Mapping[Hashable, Any] = pad if isinstance(pad, Mapping) else {(): pad}
+        # For each field: its path, whether it is more a mask than a label, and the fill it got.
+        self.fields: list[tuple[Path, bool, object]] = []
 
     def objection(
-        self, path: Path, named_depth: int, value: float, declared: Pad | None
+        self, path: Path, match: Match, value: float
     ) -> Callable[[torch.dtype], Fault] | None:
         """The innermost telling key counts, unless the fill was given for it or for one below."""
-        for key in path[named_depth:][::-1]:
+        for key in path[match.depth :][::-1]:
             name = key.lower() if isinstance(key, str) else ""
             label, mask = max(name.rfind("label"), name.rfind("target")), name.rfind("mask")
             if (label >= 0 and value.real >= 0) or (mask >= 0 and value != 0):
-                self.fields.append((path, mask > label, declared))
+                self.fields.append((path, mask > label, self.given[match.name]))
                 return functools.partial(self._refusal, len(self.fields) - 1, value)
             if label >= 0 or mask >= 0:
                 break
         return None
 
     def _refusal(self, number: int, value: float, dtype: torch.dtype) -> Fault:
-        better: dict[Hashable, Any] = (
-            dict(self.pad) if isinstance(self.pad, Mapping) else {(): self.pad}
-        )
-        for position, (path, is_mask, declared) in enumerate(self.fields):
+        better = dict(self.given)
+        for position, (path, is_mask, given) in enumerate(self.fields):
             fill = 0 if is_mask else _no_class(dtype) if position == number else _IGNORED_LABEL
             name = path[0] if len(path) == 1 else tuple(path)
-            better[name] = fill if declared is None else dataclasses.replace(declared, value=fill)
+            better[name] = (
+                dataclasses.replace(given, value=fill) if isinstance(given, Pad) else fill
+            )
         shown = ", ".join([f"{name!r}: {_typed(fill)}" for name, fill in better.items()])
         meaning = "a part of the mask" if self.fields[number][1] else "a label"
         return Fault(

@@ -1,0 +1,167 @@
+"""Checking a write to an array beforehand, so that it cannot fail halfway."""
+
+import functools
+import numbers
+import operator
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
+from .._tree.errors import Fault, brief
+from .._tree.torch_private import autograd_allows_writing
+from .basics import (
+    WRAPPING_KINDS,
+    as_tensor,
+    extent,
+    has_values,
+    indexable,
+    is_numeric,
+    is_ordinary,
+    numpy_copy,
+    torch_dtype,
+)
+from .copying import own_entries
+from .dtypes import cast, cast_exactly, out_of_range
+
+Write = Callable[[], None]
+
+
+class Footprint:
+    """The memory of the arrays that one call writes to."""
+
+    def __init__(self, arrays: Iterable[Any]) -> None:
+        spans = [extent(x) for x in arrays if getattr(x, "layout", torch.strided) is torch.strided]
+        self._spans = sorted((span.start, span.stop) for span in spans)
+        self._furthest = list(accumulate([stop for _, stop in self._spans], max))
+
+    def overlaps(self, array: Array) -> bool:
+        span = extent(array)
+        earlier = bisect_left(self._spans, (span.stop,))
+        return earlier > 0 and self._furthest[earlier - 1] > span.start
+
+
+def plan_write(target: Any, key: Any, value: Any, written: Footprint) -> Write:
+    """`target[key] = value`, to be done once every other write is checked too."""
+    _check_writable(target)
+    if isinstance(target, Tensor) and torch.is_grad_enabled():
+        _check_graph_allows(target, value)
+    is_numpy = isinstance(target, np.ndarray)
+    # With an ellipsis, NumPy gives an array even for one entry, which may have a shape of its own.
+    shape = tuple((target[_with_ellipsis(key)] if is_numpy else indexable(target)[key]).shape)
+    if not is_numeric(target):
+        value = _as_entries(value, target.dtype, len(shape))
+    elif is_numpy:
+        value = numpy_copy(_as_numbers(value, torch_dtype(target.dtype)))
+    else:
+        value = _as_numbers(value, target.dtype).to(target.device)
+        value = value.clone() if written.overlaps(value) else value  # a write could change it
+        if not (target.requires_grad or value.requires_grad):
+            target, value = indexable(target), indexable(value)
+    given = tuple(value.shape)
+    if given != shape and not _broadcasts(given, shape):
+        raise Fault(
+            "a value has the wrong shape", f"{given} does not broadcast to {shape}. Reshape it."
+        )
+    return functools.partial(operator.setitem, target, key, value if given else value[()])
+
+
+def _with_ellipsis(key: Any) -> tuple[object, ...]:
+    parts = key if isinstance(key, tuple) else (key,)
+    return parts if any(part is Ellipsis for part in parts) else (*parts, ...)
+
+
+def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(given[::-1], shape[::-1], strict=False)
+    return len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def _check_writable(target: Array) -> None:
+    if isinstance(target, np.ndarray):
+        problem = "" if target.flags.writeable else "it is read-only. Copy it first."
+    elif target.is_inference() and not torch.is_inference_mode_enabled():
+        problem = "it was made in inference mode. Clone it first."
+    elif target.layout is not torch.strided:
+        problem = "it is sparse. Make it dense first."
+    elif target.is_quantized:
+        problem = "it is quantised. Dequantise it first."
+    elif not target.is_contiguous() and _is_expanded(target):
+        problem = "it is expanded, so its rows share memory. Clone it first."
+    else:
+        problem = ""
+    if problem:
+        raise Fault("cannot write to the array", problem)
+
+
+def _is_expanded(tensor: Tensor) -> bool:
+    return any(s == 0 and n > 1 for s, n in zip(tensor.stride(), tensor.shape, strict=True))
+
+
+def _check_graph_allows(target: Tensor, value: object) -> None:
+    needs_grad = target.requires_grad or getattr(value, "requires_grad", False)
+    if needs_grad and not autograd_allows_writing(target):
+        raise Fault(
+            "autograd forbids the write", "clone the array, or assign under torch.no_grad()."
+        )
+
+
+def _as_numbers(value: object, dtype: torch.dtype) -> Tensor:
+    if type(value) is Tensor and value.dtype is dtype and is_ordinary(value):
+        return value
+    if isinstance(value, numbers.Number | np.bool_):
+        value = np.asarray(value)
+    if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)) or _is_special(value):
+        raise Fault("the values differ from the tree", f"{brief(value)} against an array.")
+    tensor = as_tensor(value)
+    tensor = tensor.to_dense() if tensor.layout is not torch.strided else tensor
+    if has_values(tensor) and not torch.can_cast(tensor.dtype, dtype):
+        raise Fault("a value does not fit", f"{tensor.dtype} into {dtype}. Cast it first.")
+    result: Tensor = cast(tensor, dtype, "Use a wider dtype.")
+    may_overflow = result is not tensor and (tensor.is_floating_point() or tensor.is_complex())
+    if may_overflow and not tensor.is_meta and _has_overflowed(tensor, result):
+        raise out_of_range(dtype)
+    return result
+
+
+def _is_special(value: Array) -> bool:
+    return isinstance(value, Tensor) and (value.is_nested or value.is_quantized)
+
+
+def _has_overflowed(given: Tensor, result: Tensor) -> bool:
+    given = given.float() if given.itemsize == 1 else given  # torch cannot compute in float8
+    if result.itemsize > 1:
+        return bool((result.isinf() & ~given.isinf()).any())
+    # Most float8 dtypes have no infinity, and give NaN or their largest number instead.
+    return bool(((given.abs() > torch.finfo(result.dtype).max) & (result.float() != given)).any())
+
+
+def _as_entries(value: object, dtype: np.dtype[np.generic], ndim: int) -> NumPyArray:
+    """A copy of `value` for a place of `ndim` dimensions in an array of objects, text or times."""
+    if dtype.kind == "O":
+        return own_entries(_as_objects(value, ndim))
+    if dtype.kind in WRAPPING_KINDS and isinstance(value, (list, tuple)):
+        for part in value:
+            if getattr(part, "dtype", None) != dtype:
+                _as_entries(part, dtype, ndim - 1)  # it must fit by itself
+    array = numpy_copy(value) if isinstance(value, Tensor) else np.array(value)
+    is_text = array.dtype.kind in "UT" and dtype.kind in "UT"
+    if not (is_text or np.can_cast(array.dtype, dtype)):
+        raise Fault("a value does not fit", f"{array.dtype} into {dtype}. Cast it first.")
+    return cast_exactly(array, dtype)
+
+
+def _as_objects(value: object, ndim: int) -> NumPyArray:
+    """Whatever lies deeper than `ndim` is an entry, whole. `np.array` would seek a common type."""
+    if ndim and isinstance(value, ARRAY_TYPES):
+        return (numpy_copy(value) if isinstance(value, Tensor) else np.array(value)).astype(object)
+    if ndim and isinstance(value, (list, tuple)):
+        parts = [_as_objects(part, ndim - 1) for part in value]
+        return np.stack(parts) if parts else np.empty(0, object)
+    entry = np.empty((), object)
+    entry[()] = value
+    return entry

@@ -1,0 +1,158 @@
+"""Resolving `pad=` to one `Padding` for each leaf."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .._arrays.dtypes import fits
+from .._arrays.memory import check_size
+from .._tree.column import CopiedColumn, PaddedColumn
+from .._tree.errors import Fault, differs
+from .._tree.names import Match, matches
+from .._tree.structure import Structure, count_leaves, leaf_paths
+from .misfills import Misfills
+from .option import Pad, PadOption, as_tuple, fill_number
+
+
+class Padding(NamedTuple):
+    fill: float
+    dim: int | tuple[int, ...] | None  # None for a bare fill, which pads those that differ
+    side: str
+    multiple: int
+    length: int | tuple[int, ...] | None
+    is_named: bool  # so the fill is checked against the dtype even when nothing needs padding
+    is_own: bool = False  # it was given for this very leaf, and not for a subtree or for all
+    # If the fill would pass for a label or a mask in this leaf, the error for a leaf of that dtype.
+    objection: Callable[[torch.dtype], Fault] | None = None
+    dtype: torch.dtype | None = None  # of the result, where the samples at hand do not decide it
+
+    @property
+    def first_dim(self) -> int:
+        """The dimension of a row whose size counts as its length."""
+        return as_tuple(self.dim or 0)[0]
+
+    @property
+    def pads_only_length(self) -> bool:
+        """Whether samples that differ only in their first dimension are padded only in that."""
+        return self.dim in (None, 0, (0,))
+
+    def rounded(self, size: Any, which: int = 0) -> Any:
+        """What a size, or an array of them, is padded to. `which` counts the declared dims."""
+        if self.length is None:
+            return size + -size % self.multiple
+        return size * 0 + (self.length[which] if isinstance(self.length, tuple) else self.length)
+
+    def size_for(self, sizes: Sequence[int], which: int = 0) -> int:
+        longest = max(sizes)
+        size: int = self.rounded(longest, which)
+        if longest > size:
+            raise self.too_long(f"input {sizes.index(longest)}", longest)
+        return size
+
+    def too_long(self, what: str, size: int) -> Fault:
+        detail = f"{size} against Pad(length={self.length}). Cut it first, or raise the length."
+        return Fault(f"{what} is too long", detail)
+
+    def shape_for(self, shapes: Sequence[Sequence[int]]) -> tuple[list[int], list[int]]:
+        """The padded shape of samples with as many dimensions, and the axes that are padded."""
+        shape, by_axis = list(shapes[0]), list(zip(*shapes, strict=True))
+        differing = [axis for axis, sizes in enumerate(by_axis) if min(sizes) < max(sizes)]
+        axes = self._axes(len(shape), differing)
+        for axis in differing:
+            if axis not in axes:
+                position = next(n for n, size in enumerate(by_axis[axis]) if size != shape[axis])
+                raise differs(
+                    position,
+                    f"size {by_axis[axis][position]} against {shape[axis]} in dimension {axis} of "
+                    f"a sample or row, which Pad(dim={self.dim}) does not pad. Add it to dim.",
+                )
+        for which, axis in enumerate(axes):
+            shape[axis] = self.size_for(by_axis[axis], which)
+        return shape, axes
+
+    def _axes(self, ndim: int, differing: list[int]) -> list[int]:
+        if self.dim is None:
+            return [0] if ndim == 1 else differing  # a vector is a sequence, and may be rounded up
+        axes = [dim % ndim for dim in as_tuple(self.dim) if -ndim <= dim < ndim]
+        if len(set(axes)) < len(as_tuple(self.dim)):
+            raise Fault(
+                f"Pad(dim={self.dim}) does not fit",
+                f"a sample or row has {ndim} dimension{'s' * (ndim != 1)}. Name each at most once, "
+                "or give this field its own Pad: pad={name: ...}.",
+            )
+        return axes
+
+    def fill_for(
+        self, dtype: torch.dtype, is_needed: bool, shape: Sequence[int] = (), model: object = None
+    ) -> float:
+        """The fill of a result of that dtype and shape, on the device of `model`."""
+        if not (is_needed or self.is_named):
+            return 0
+        if is_needed and self.objection is not None:
+            raise self.objection(dtype)
+        if is_needed and getattr(model, "is_cpu", True):
+            check_size(math.prod(shape) * dtype.itemsize, "the padded array", "Pad to less.")
+        if isinstance(self.fill, bool) and dtype != torch.bool:
+            raise Fault(
+                "a bool is no fill of numbers",
+                f"{self.fill} would be {self.fill:d} in {dtype}. pad is the fill itself: write "
+                "pad=0, or give this field its own: pad={name: value, ...}.",
+            )
+        if not fits(self.fill, dtype):
+            raise Fault(
+                "the fill value does not fit",
+                f"{self.fill!r} in {dtype}. Give this field its own: pad={{name: value, ...}}."
+                + " A fill that may be rounded is written as a float." * dtype.is_floating_point,
+            )
+        return self.fill if dtype.is_floating_point or dtype.is_complex else int(self.fill)
+
+
+def padding_of(given: object, is_named: bool, side: str = "right", multiple: int = 1) -> Padding:
+    """`side` and `multiple` are those of the call, which hold unless a `Pad` has its own."""
+    if isinstance(given, Pad):
+        side, multiple = given.side or side, given.multiple_of or multiple
+        return Padding(given.value, given.dim, side, multiple, given.length, True)
+    fill = fill_number(given, "pad must be a number or a tt.Pad, or map names to them")
+    return Padding(fill, None, side, multiple, None, is_named)
+
+
+def paddings_by_name(pad: PadOption, side: str = "right", multiple: int = 1) -> dict[Any, Any]:
+    is_named = isinstance(pad, Mapping)
+    named = pad.items() if isinstance(pad, Mapping) else [((), pad)]
+    return {n: None if x is None else padding_of(x, is_named, side, multiple) for n, x in named}
+
+
+def paddings_for(
+    pad: PadOption, structure: Structure, side: str = "right", multiple: int = 1
+) -> list[Padding | None]:
+    """That of each leaf, or None where `pad` does not cover it."""
+    if pad is None:
+        return [None] * count_leaves(structure)
+    named, misfills = paddings_by_name(pad, side, multiple), Misfills(pad)
+    if isinstance(pad, Mapping):
+        found = matches("pad", named, structure)
+    elif structure is None:
+        return [named[()]]
+    else:
+        found = [(path, Match((), 0)) for path in leaf_paths(structure)]
+    paddings = []
+    for path, match in found:
+        padding = None if match is None else named[match.name]
+        if match is not None and padding is not None:
+            objection = misfills.objection(path, match, padding.fill)
+            is_own = match.depth == len(path)
+            if is_own or objection is not None:
+                padding = padding._replace(is_own=is_own, objection=objection)
+        paddings.append(padding)
+    return paddings
+
+
+def mark_padded(joined: list[object], first: object, padding: Padding | None) -> list[object]:
+    """Ask a node that keeps values of its own for each row to pad them as far as its tensors."""
+    if padding is None or not isinstance(first, CopiedColumn):
+        return joined
+    column = PaddedColumn(joined)
+    column.side = padding.side
+    return column

@@ -1,0 +1,122 @@
+"""The kinds of leaf that are one array."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._arrays.basics import along, as_positions, gather, is_numeric, refuse_strided_nested, take
+from .._arrays.copying import copy_array, own_entries
+from .._arrays.join import check_dimension, join_arrays
+from .._arrays.segments import places_of
+from .._arrays.subclasses import rows_in_class_of
+from .._arrays.write import Footprint, Write, plan_write
+from .._padding.arrays import pad_alike
+from .._padding.spec import Padding
+from .._tree.classes import ARRAY_TYPES
+from .._tree.structure import Group
+from .._tree.torch_private import version_of
+from .._tree.value_checks import TracedPlace
+from .leaf import Leaf
+from .selection import Index, rows_at
+
+
+class Dense(Leaf):
+    """A tensor or a NumPy array."""
+
+    def count(self) -> Any:
+        array, dim = self.value, self.dim
+        if getattr(array, "is_nested", False) or not -array.ndim <= dim < array.ndim:
+            refuse_strided_nested([array])
+            check_dimension(array, dim)
+        return array.shape[dim]
+
+    def take(self, index: Index) -> Any:
+        array, dim = self.value, self.dim and self.dim % self.value.ndim
+        if index.copies and isinstance(array, np.memmap):
+            array = np.asarray(array)  # a copy should not claim to be backed by a file
+        if index.is_basic:
+            taken = array[along(dim, index.first) if dim else index.first]
+            taken = copy_array(taken) if index.copies else taken
+        elif index.is_readable() and not getattr(array, "is_nested", False):
+            taken = gather(array, as_positions(index.positions(array.shape[dim])), dim)
+        else:
+            taken = take(*(Index(along(dim, index.first)) if dim else index).place_in(array))
+        taken = own_entries(taken) if index.copies else taken
+        return rows_in_class_of(array, taken) if index.is_whole else taken
+
+    def cut(self, sizes: list[int]) -> Sequence[object]:
+        if not isinstance(self.value, Tensor):
+            return super().cut(sizes)
+        return self._in_own_class(self.value.split_with_sizes(sizes, self.dim))
+
+    def each_row(self, count: int) -> Sequence[Any]:
+        is_torch = isinstance(self.value, Tensor)
+        return self._in_own_class(self.value.unbind()) if is_torch else list(self.value)
+
+    def _in_own_class(self, views: Sequence[Tensor]) -> Sequence[Tensor]:
+        is_plain = type(self.value) is Tensor
+        return views if is_plain else [rows_in_class_of(self.value, view) for view in views]
+
+    def blank_row(self) -> object:
+        array, shape = self.value, self.value.shape[1:]
+        return array.new_zeros(shape) if isinstance(array, Tensor) else np.zeros(shape, array.dtype)
+
+    def is_alike(self, value: object) -> bool:
+        return isinstance(value, ARRAY_TYPES)
+
+    def join(self, values: Group, padding: Padding | None, place: TracedPlace = None) -> Any:
+        pad = padding and functools.partial(pad_alike, padding=padding, free_dim=self.dim)
+        return join_arrays(values, self.dim, pad, place=place)
+
+    def stack(self, values: Group, padding: Padding | None, place: TracedPlace, hint: str) -> Any:
+        pad = padding and functools.partial(pad_alike, padding=padding, free_dim=None)
+        return join_arrays(values, self.dim, pad, stacks=True, hint=hint, place=place)
+
+    def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
+        return plan_write(*index.place_in(self.value), value, written)
+
+    def arrays(self) -> tuple[Any, ...]:
+        return (self.value,)
+
+    def padder(self, padding: Padding, source: Leaf) -> Callable[[Index], object] | None:
+        if padding.dim is None or not is_numeric(self.value):  # its rows have one shape already
+            return None
+
+        def take_padded(index: Index) -> object:
+            return self.join([source.take(index)], padding)
+
+        take_padded(rows_at(range(0)))
+        return take_padded
+
+
+class Sparse(Dense):
+    """A COO tensor. Torch would search all of its values for the rows of each batch."""
+
+    _sorted: tuple[object, Tensor] | None = None  # the version of the tensor, and that in order
+
+    def take(self, index: Index) -> Any:
+        array, dim = self.value, self.dim % self.value.ndim
+        wanted = index.wanted(self.count(), "a sparse tensor")
+        if isinstance(wanted, int):
+            return array.select(dim, wanted)
+        positions = as_positions(wanted).to(array.device)
+        if array.requires_grad or dim >= array.sparse_dim():
+            return array.index_select(dim, positions)
+        if self._sorted is None or self._sorted[0] != version_of(array):
+            self._sorted = version_of(array), (array.transpose(0, dim) if dim else array).coalesce()
+        ordered = self._sorted[1]
+        rows = ordered.indices()[0].contiguous()
+        starts = torch.searchsorted(rows, positions)
+        lengths = torch.searchsorted(rows, positions + 1) - starts
+        places = places_of(starts, lengths)
+        indices, shape = ordered.indices()[:, places], (len(positions), *ordered.shape[1:])
+        indices[0] = torch.repeat_interleave(lengths)
+        values = gather(ordered.values(), places)
+        taken = torch.sparse_coo_tensor(indices, values, shape, check_invariants=False)
+        return taken.transpose(0, dim) if dim else taken
+
+    cut = Leaf.cut

@@ -1,0 +1,1 @@
+"""Rows that are not copied until a batch asks for them."""
