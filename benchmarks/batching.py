@@ -51,6 +51,7 @@ def shuffled(name, data, batch_size):
     count = len(next(iter(data.values())))
     tensordict, dataset = TensorDict(data, [count]), TensorDataset(*data.values())
     arranged = arranged_for_a_loader(data)
+    arrays = {key: leaf.numpy() for key, leaf in data.items()}
 
     def positions():
         return torch.randperm(count, generator=generator()).split(batch_size)
@@ -64,7 +65,25 @@ def shuffled(name, data, batch_size):
     def stored():
         return tt.iter_batches(data, batch_size, shuffle=True, generator=generator())
 
+    def with_index_select():
+        for rows in positions():
+            yield {key: leaf.index_select(0, rows) for key, leaf in data.items()}
+
+    def with_take():
+        order, from_numpy = torch.randperm(count, generator=generator()).numpy(), torch.from_numpy
+        for start in range(0, count, batch_size):
+            rows = order[start : start + batch_size]
+            yield {key: from_numpy(array.take(rows, 0)) for key, array in arrays.items()}
+
+    def with_one_shuffle():
+        order = torch.randperm(count, generator=generator())
+        pieces = [leaf.index_select(0, order).split(batch_size) for leaf in data.values()]
+        return (dict(zip(data, batch)) for batch in zip(*pieces))  # noqa: B905 (strict= is slow)
+
     peers = {
+        "index_select by hand": with_index_select,
+        "NumPy's take by hand": with_take,
+        "one shuffle, then split": with_one_shuffle,
         "delu": lambda: delu.iter_batches(data, batch_size, shuffle=True, generator=generator()),
         "tensordict": lambda: (tensordict[rows] for rows in positions()),
         # Its fastest use: one index tensor a batch, and no collation.
@@ -74,8 +93,9 @@ def shuffled(name, data, batch_size):
     yield Case(
         f"BatchLoader, {name}",
         lambda: iter(tt.BatchLoader(arranged, batch_size, shuffle=True, seed=0)),
-        {"iter_batches": stored, **peers},
+        peers,
         limit=limit,
+        others={"iter_batches": stored},
     )
 
 
@@ -101,16 +121,33 @@ def cases():
     yield from shuffled("16 small leaves, batch 64", small_leaves(), 64)
     yield from shuffled("10,000 uint8 images, batch 128", images(), 128)
     yield from shuffled("12 KiB float rows, batch 128", wide_rows(), 128)
+    arrays = {key: leaf.numpy() for key, leaf in data.items()}
+
+    def views():
+        pieces = [leaf.split(256) for leaf in data.values()]
+        return (dict(zip(data, batch)) for batch in zip(*pieces))  # noqa: B905
+
+    def with_clone():
+        return ({key: leaf.clone() for key, leaf in batch.items()} for batch in views())
+
+    def with_numpy():
+        for start in range(0, 200_000, 256):
+            yield {k: torch.from_numpy(x[start : start + 256].copy()) for k, x in arrays.items()}
+
     yield Case(
         "unshuffled epoch of copies, batch 256",
         lambda: tt.iter_batches(data, 256),
-        {"delu": lambda: delu.iter_batches(data, 256)},
+        {
+            "split and clone by hand": with_clone,
+            "NumPy's copy by hand": with_numpy,
+            "delu": lambda: delu.iter_batches(data, 256),
+        },
         lambda: (part.clone() for leaf in data.values() for part in leaf.split(5120)),
     )
     tensordict = TensorDict(data, [200_000])
     yield Case(
         "unshuffled epoch of views, batch 256",
         lambda: tt.iter_batches(data, 256, copy=False),
-        {"TensorDict.split": lambda: iter(tensordict.split(256))},
+        {"split by hand": views, "TensorDict.split": lambda: iter(tensordict.split(256))},
         lambda: [leaf.split(256) for leaf in data.values()],
     )

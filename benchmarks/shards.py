@@ -1,5 +1,6 @@
 """Epochs over data that comes in pieces."""
 
+import numpy as np
 import torch
 
 import treetorch as tt
@@ -48,8 +49,26 @@ def cases():
             left = dict(zip(data, rest, strict=True))
         yield left
 
+    def with_clones():
+        return ({key: leaf.clone() for key, leaf in batch.items()} for batch in by_hand())
+
+    def with_numpy():
+        """Copies each row once: only the batch that spans two pieces is joined."""
+        left, from_numpy = None, torch.from_numpy
+        for piece in pieces:
+            arrays, first = {key: leaf.numpy() for key, leaf in piece.items()}, 0
+            if left is not None:
+                first = 256 - len(left["y"])
+                yield {k: from_numpy(np.concatenate([left[k], x[:first]])) for k, x in arrays.items()}
+            end = first + (len(arrays["y"]) - first) // 256 * 256
+            for start in range(first, end, 256):
+                yield {k: from_numpy(x[start : start + 256].copy()) for k, x in arrays.items()}
+            left = {key: x[end:].copy() for key, x in arrays.items()}
+        yield {key: from_numpy(x) for key, x in left.items()}
+
     yield Case(
         "rebatch, 100 such pieces into batches of 256",
         lambda: tt.rebatch(pieces, 256),
-        {"cat and split by hand": by_hand},
+        {"cat, split and clone by hand": with_clones, "NumPy by hand": with_numpy},
+        others={"cat and split by hand, which gives views": by_hand},
     )

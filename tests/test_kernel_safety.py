@@ -40,11 +40,10 @@ def test_an_index_out_of_range(bad, make):
 @example(range(4), 4, 2, 6)
 def test_any_window_on_the_positions(idx, total, start, stop):
     is_valid = (total == 4 or total < 0) and 0 <= start <= min(stop, 4)
-    for can_grow in (False, True):
-        [rows], declined = kernels._compiled.gather(
-            [torch.arange(4)], idx, total, start, stop, can_grow
-        )
-        assert not is_valid if declined else rows.tolist() == [0, 1, 2, 3][start:stop]
+    [[rows]] = kernels.gather_batches(
+        [torch.arange(4)], idx, total, [start, stop], lambda *_: None, lambda _, x: x, None
+    )
+    assert not is_valid if rows is None else rows.tolist() == [0, 1, 2, 3][start:stop]
 
 
 @given(integers, integers, integers)

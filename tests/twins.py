@@ -24,6 +24,22 @@ class Watched:
     def gather(self, *args):
         return self._attempt("gather", *args)
 
+    def Batches(self, leaves, positions, total, bounds, finish, build, structure):  # noqa: N802
+        declined = []
+
+        def note_and_finish(attempt, start, stop):
+            declined.extend(attempt[1])
+            finish(attempt, start, stop)
+
+        def note_and_build(structure, results):
+            self.outcomes["gather"] += [place not in declined for place in range(len(results))]
+            declined.clear()
+            return build(structure, results)
+
+        return self.compiled.Batches(
+            leaves, positions, total, bounds, note_and_finish, note_and_build, structure
+        )
+
     def gather_segments(self, *args):
         result = self.compiled.gather_segments(*args)
         self.outcomes["segments"].append(result is not None)

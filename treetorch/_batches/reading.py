@@ -1,6 +1,7 @@
 """Making the batches of an epoch, each when it is asked for."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,8 +13,9 @@ from .._rows.kinds import leaf_of
 from .._rows.leaf import Leaf
 from .._rows.rows import Rows
 from .._rows.selection import rows_at
-from .._tree.builds import unflatten_in_a_loop
+from .._tree.builds import unflatten, unflatten_in_a_loop
 from .._tree.errors import Fault
+from .._tree.structure import Structure
 from .delivery import deliver
 
 _MAX_VIEWS_AT_ONCE = 2048
@@ -22,31 +24,38 @@ _MAX_VIEWS_AT_ONCE = 2048
 def read_batches(
     rows: Rows, plans: Iterable[Plan], device: torch.device | None = None, copies: bool = True
 ) -> Iterator[Any]:
-    structure, unflatten = rows.structure, unflatten_in_a_loop()
+    return chain.from_iterable(_read_plan(rows, plan, device, copies) for plan in plans)
+
+
+def _read_plan(rows: Rows, plan: Plan, device: torch.device | None, copies: bool) -> Iterator[Any]:
+    positions, structure = plan.positions, rows.structure
+    if isinstance(positions, Tensor):
+        positions = positions.to(_home_of(rows))
 
     def check_count(leaf: Leaf) -> None:
         if leaf.has_rows and (count := leaf.count()) < rows.count:
             detail = f"{count} rows against {rows.count} at first. Make the batches anew."
             raise Fault("the data has shrunk", detail)
 
-    for plan in plans:
-        positions = plan.positions
-        if isinstance(positions, Tensor):
-            positions = positions.to(_home_of(rows))
-        attempts: Iterator[kernels.Attempt]
-        if rows.dim:
-            attempts = (kernels.declined(rows.values) for _ in plan.starts)
-        elif copies:
-            attempts = kernels.gather_batches(rows.values, positions, rows.count, plan.starts)
-        else:
-            attempts = _cut_views(rows, plan)
-        for start, stop in plan.spans():
-            batch, declined = attempt = next(attempts)
-            if declined:
-                kernels.finish(structure, attempt, check_count, rows.leaves)
-                rows.take(rows_at(positions[start:stop], copies), attempt)
-            yield unflatten(structure, batch if device is None else deliver(batch, device))
-            del attempt, batch  # so that the next one can take its memory, which is cached
+    def finish(attempt: kernels.Attempt, start: int, stop: int) -> list[Any]:
+        if attempt[1]:
+            kernels.finish(structure, attempt, check_count, rows.leaves)
+            rows.take(rows_at(positions[start:stop], copies), attempt)
+        return attempt[0]
+
+    def delivered(structure: Structure, values: list[Any]) -> Any:
+        return unflatten(structure, deliver(values, device))
+
+    build = unflatten_in_a_loop() if device is None else delivered
+    attempts: Iterator[kernels.Attempt] = (kernels.declined(rows.values) for _ in plan.starts)
+    if not rows.dim and copies:
+        bounds = chain(plan.starts, [len(positions)])
+        batches = kernels.gather_batches(rows.values, positions, rows.count, bounds, finish, build, structure)
+        if batches is not None:
+            return batches
+    elif not rows.dim:
+        attempts = _cut_views(rows, plan)
+    return (build(structure, finish(next(attempts), *span)) for span in plan.spans())
 
 
 def _home_of(rows: Rows) -> torch.device | str:

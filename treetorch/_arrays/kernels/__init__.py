@@ -3,10 +3,7 @@
 The plain torch form of the operation then does the work, or raises the error.
 """
 
-import functools
-import itertools
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import torch
@@ -49,19 +46,26 @@ def gather(leaves: list[Any], idx: object, total: int = -1) -> Attempt:
     """
     if is_dynamo_compiling() or _compiled is None:
         return declined(leaves)
-    attempt: Attempt = _compiled.gather(leaves, idx, total, 0, sys.maxsize, True)
+    attempt: Attempt = _compiled.gather(leaves, idx, total)
     return attempt
 
 
 def gather_batches(
-    leaves: list[Any], positions: Tensor | range, total: int, starts: Sequence[int]
-) -> Iterator[Attempt]:
-    """`gather` from each start to the next, as tensors that cannot grow: those are quicker."""
+    leaves: list[Any],
+    positions: Tensor | range,
+    total: int,
+    bounds: Iterable[int],
+    finish: Callable[[Attempt, int, int], object],
+    build: Callable[[Structure, list[Any]], object],
+    structure: Structure,
+) -> Iterator[Any] | None:
+    """The tree of each `gather` from one bound to the next, or None if it declines them all.
+
+    `finish` is called with an attempt and its bounds, to fill in the leaves that were declined.
+    """
     if is_dynamo_compiling() or _compiled is None:
-        return (declined(leaves) for _ in starts)
-    gather_span = functools.partial(_compiled.gather, leaves, positions, total)
-    stops = itertools.chain(starts[1:], [len(positions)])
-    return map(gather_span, starts, stops, itertools.repeat(False))
+        return None
+    return _compiled.Batches(leaves, positions, total, bounds, finish, build, structure)  # type: ignore[no-any-return]
 
 
 def gather_segments(source: object, idx: object, padding: SegmentPadding | None) -> Any:

@@ -13,7 +13,7 @@ from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from libc.math cimport isinf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport free, malloc
+from libc.stdlib cimport free, malloc, qsort
 from libc.string cimport memcpy, memmove, memset
 
 from . cimport dlpack
@@ -28,12 +28,15 @@ cdef extern from *:
     """
     #ifdef __GNUC__
     #define prefetch(address) __builtin_prefetch(address)
+    #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
     #else
     #define prefetch(address)
+    #define prefetch_far(address)
     #endif
     #define descr_of(array) ((PyObject*)PyArray_DESCR((PyArrayObject*)(array)))
     """
     void prefetch(const void*) noexcept
+    void prefetch_far(const void*) noexcept  # into the second level of the cache
     PyObject* descr_of(object) noexcept
     bint PyArray_CheckAnyScalarExact(object) noexcept
     cnp.dtype PyArray_DescrFromScalar(object)

@@ -1,18 +1,54 @@
-def gather(list leaves, idx, int64_t total, int64_t start, int64_t stop, bint can_grow):
-    if is_intercepted():
-        return declined_all(leaves)
+def gather(list leaves, idx, int64_t total):
+    declined = []
+    return gather_span(leaves, idx, total, 0, INT64_MAX, True, declined), declined
+
+
+@cython.final
+cdef class Batches:
+    """`gather` from each bound to the next. Its tensors cannot grow, since those are quicker."""
+
+    cdef list leaves, declined
+    cdef object idx, bounds, finish, build, structure
+    cdef int64_t total, stop
+
+    def __init__(self, list leaves, idx, int64_t total, bounds, finish, build, structure):
+        self.leaves, self.idx, self.total, self.bounds = leaves, idx, total, iter(bounds)
+        self.finish, self.build, self.structure = finish, build, structure
+        self.declined, self.stop = [], next(self.bounds)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        cdef int64_t start = self.stop
+        self.stop = next(self.bounds)
+        declined = self.declined
+        results = gather_span(self.leaves, self.idx, self.total, start, self.stop, False, declined)
+        if declined:
+            self.declined = []
+            self.finish((results, declined), start, self.stop)
+        batch = self.build(self.structure, results)
+        prefetch_queued()
+        return batch
+
+
+cdef list gather_span(
+    list leaves, idx, int64_t total, int64_t start, int64_t stop, bint can_grow, list declined
+):
     cdef Layout source
     cdef Positions positions = None
-    cdef bint is_basic = type(idx) is int or type(idx) is slice
-    if not is_basic:
+    cdef Py_ssize_t place
+    cdef bint is_basic = type(idx) is int or type(idx) is slice, is_possible = not is_intercepted()
+    if is_possible and not is_basic:
         total = rows_of_first_array(leaves) if total < 0 else total
         positions = read_positions(idx, total, start, stop)
-        if positions is None:
-            return declined_all(leaves)
-    results, declined = [], []
-    for leaf in leaves:
-        result = None
-        if locate(leaf, &source) and source.ndim:
+        is_possible = positions is not None
+    results = [None] * len(leaves)
+    for place in range(len(results)):
+        leaf, result = leaves[place], None
+        if not is_possible:
+            pass
+        elif locate(leaf, &source) and source.ndim:
             total = source.shape[0] if total < 0 else total
             if source.shape[0] != total:
                 pass
@@ -26,9 +62,9 @@ def gather(list leaves, idx, int64_t total, int64_t start, int64_t stop, bint ca
             if locate_sharded_rows(leaf, &source, positions):
                 result = gather_leaf(leaf.model[0], &source, positions, can_grow)
         if result is None:
-            declined.append(len(results))
-        results.append(result)
-    return results, declined
+            declined.append(place)
+        results[place] = result
+    return results
 
 
 cdef view_of(leaf, idx):
@@ -54,7 +90,10 @@ cdef gather_leaf(leaf, Layout* source, Positions positions, bint can_grow):
     if type(leaf) is Tensor and not can_grow and bytes_in(positions.count, source) <= MAX_COPY:
         block = new_block(&result)
         copy_rows_at(result.data, source, positions)
-        return adopt(block)
+        prefetch_queued()
+        tensor = adopt(block)
+        prefetch_queued()
+        return tensor
     new = new_tensor(&result) if type(leaf) is Tensor else new_array(&result, leaf)
     if new is not None:
         copy_rows_at(result.data, source, positions)

@@ -2,9 +2,12 @@
 
 cdef enum:
     CACHE_LINE = 64
-    PREFETCHED_ROWS = 24
+    PREFETCHED_ROWS = 32
+    PREFETCHED_LONG_ROWS = 8
     PREFETCHED_ARRAYS = 4
     PREFETCHED_BYTES = 256
+    QUEUED_LINES = 128
+    LINES_AT_ONCE = 12
 
 cdef struct Block:
     dlpack.Managed managed
@@ -155,8 +158,31 @@ cdef inline void copy_rows(
 cdef inline void prefetch_row(const char* row, int64_t size) noexcept:
     cdef int64_t line, reach = min(size, PREFETCHED_BYTES)
     for line in range((reach + CACHE_LINE - 1) // CACHE_LINE):
-        prefetch(row + line * CACHE_LINE)
-    prefetch(row + reach - 1)
+        prefetch_far(row + line * CACHE_LINE)
+    prefetch_far(row + reach - 1)
+
+
+# A core waits for only a dozen cache lines at a time, and a further prefetch stalls it. So the first
+# lines of the next batch are asked for a few at a time, while this one's tensors are being made.
+# An address that is out of date by then does no harm.
+cdef const char* queue[QUEUED_LINES]
+cdef size_t queue_start = 0, queue_end = 0
+
+
+cdef inline void enqueue(const char* row, int64_t size) noexcept:
+    global queue_end
+    row, size = row - <size_t>row % CACHE_LINE, size + <size_t>row % CACHE_LINE
+    while size > 0 and queue_end - queue_start < QUEUED_LINES:
+        queue[queue_end % QUEUED_LINES] = row
+        row, size, queue_end = row + CACHE_LINE, size - CACHE_LINE, queue_end + 1
+
+
+cdef inline void prefetch_queued() noexcept:
+    global queue_start
+    cdef size_t stop = min(queue_start + LINES_AT_ONCE, queue_end)
+    while queue_start < stop:
+        prefetch(queue[queue_start % QUEUED_LINES])
+        queue_start += 1
 
 
 cdef void copy_rows_at(char* target, const Layout* source, Positions positions) noexcept:
@@ -175,9 +201,9 @@ cdef void copy_rows_at(char* target, const Layout* source, Positions positions) 
     elif positions.is_run:
         copy_rows(target, data + rows[0] * step, count, size, step)
     elif size > 2 * CACHE_LINE:
-        for place in range(0 if positions.follows else -PREFETCHED_ROWS, count):
-            if place + PREFETCHED_ROWS < positions.known:
-                prefetch_row(data + rows[place + PREFETCHED_ROWS] * step, size)
+        for place in range(-PREFETCHED_LONG_ROWS, count):
+            if place + PREFETCHED_LONG_ROWS < positions.known:
+                prefetch_row(data + rows[place + PREFETCHED_LONG_ROWS] * step, size)
             if place >= 0:
                 memcpy(target + place * size, data + rows[place] * step, size)
     elif size > 64:
@@ -196,6 +222,9 @@ cdef void copy_rows_at(char* target, const Layout* source, Positions positions) 
         copy_short_rows_at(target, source, positions, size, 2)
     else:
         copy_short_rows_at(target, source, positions, 1, 1)
+    if data != NULL and not positions.is_run and size <= 2 * CACHE_LINE:
+        for place in range(count, positions.known):
+            enqueue(data + rows[place] * step, size)
 
 
 cdef inline void copy_short_rows_at(
@@ -204,9 +233,9 @@ cdef inline void copy_short_rows_at(
     """A row is its first and its last `piece` bytes. That is a constant, so they need no call."""
     cdef const int64_t* rows = positions.rows
     cdef const char* data = source.data
-    cdef int64_t place, step = source.step, count = positions.count, known = positions.known
-    for place in range(0 if positions.follows else -PREFETCHED_ROWS, count):
-        if place + PREFETCHED_ROWS < known:
+    cdef int64_t place, step = source.step, count = positions.count
+    for place in range(-PREFETCHED_ROWS, count):
+        if place + PREFETCHED_ROWS < count:
             row = data + rows[place + PREFETCHED_ROWS] * step
             prefetch(row)
             if piece == CACHE_LINE:

@@ -59,6 +59,7 @@ cdef bint is_intercepted() except -1:
     for is_active in interceptors:
         if is_active():
             return True
+        prefetch_queued()
     return <int>forward_ad_level() >= 0
 
 

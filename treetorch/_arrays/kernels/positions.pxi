@@ -7,7 +7,6 @@ cdef class Positions:
     cdef int64_t* rows
     cdef int64_t count, known  # the rows past `count` are the next batch's, for prefetching
     cdef bint is_run  # of consecutive rows
-    cdef bint follows  # a batch, which has prefetched its first rows
     # Among shards: the one that has each row, its position there, and room for its address.
     cdef int64_t* shards
     cdef int64_t* own_rows
@@ -53,7 +52,7 @@ cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=
     """
     cdef Layout layout
     cdef Number number
-    cdef int64_t length, place, row, first = 0, step = 0
+    cdef int64_t length, place, row, first = 0, step = 0, vector_step = 0
     cdef bint is_range = type(idx) is range, is_list = type(idx) is list
     if is_range:
         idx = idx[start:stop]
@@ -65,7 +64,7 @@ cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=
     if is_range or is_list:
         length = len(idx)
     elif locate(idx, &layout) and layout.dtype == INT64 and layout.ndim == 1:
-        length = layout.shape[0]
+        length, vector_step = layout.shape[0], layout.step
     else:
         return None
     positions.count = min(stop, length) - start
@@ -73,16 +72,26 @@ cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=
         return None
     positions.known = min(positions.count + PREFETCHED_ROWS, length - start)
     positions.rows = <int64_t*>reserve(positions.known * sizeof(int64_t))
-    positions.is_run, positions.follows = step == 1, start > 0
+    positions.is_run = step == 1
+    cdef int64_t* rows = positions.rows
+    cdef const char* vector = layout.data + start * vector_step
+    cdef uint64_t highest = 0
+    if vector_step == sizeof(int64_t):  # the usual case, in a loop that the compiler can vectorise
+        memcpy(rows, vector, positions.known * sizeof(int64_t))
+        for place in range(positions.known):
+            highest |= rows[place] | (total - 1 - rows[place])
+        if highest >> 63 == 0:
+            return positions
+        highest = 0
     for place in range(positions.known):
         if is_range:
-            number.whole = first + place * step
+            row = first + place * step
         elif not is_list:
-            memcpy(&number, layout.data + (start + place) * layout.step, sizeof(int64_t))
-        elif read_number((<list>idx)[start + place], &number) != INT64:
+            memcpy(&row, vector + place * vector_step, sizeof(int64_t))
+        elif read_number((<list>idx)[start + place], &number) == INT64:
+            row = number.whole
+        else:
             return None
-        row = number.whole + total if number.whole < 0 else number.whole
-        if not 0 <= row < total:
-            return None
-        positions.rows[place] = row
-    return positions
+        rows[place] = row = row + (total & row >> 63)  # a negative one counts from the end
+        highest = max(highest, <uint64_t>row)
+    return positions if highest < <uint64_t>max(total, 0) or not positions.known else None

@@ -5,6 +5,13 @@ cdef struct Write:
     bint is_staged
     bint is_delegated  # it is long, so torch or NumPy copies it once all is checked
 
+cdef struct Extent:
+    const char* low
+    const char* high
+
+cdef enum:
+    SHORT_VALUE = 1024  # bytes. To copy one aside costs less than to look for it among the targets
+
 cdef object increment_versions = torch_private.increment_versions
 cdef object is_inference_mode_enabled = torch.is_inference_mode_enabled
 
@@ -22,8 +29,10 @@ def write(list pairs, idx):
         return False
     cdef Py_ssize_t count = len(pairs)
     cdef Write* write
+    cdef bint has_long_values = False
     tensors, long_pairs = [], []
-    writes = <Write*>reserve(count * sizeof(Write))
+    writes = <Write*>reserve(count * (sizeof(Write) + sizeof(Extent)))
+    extents = <Extent*>(writes + count)
     try:
         for place in range(count):
             write = &writes[place]
@@ -36,9 +45,12 @@ def write(list pairs, idx):
                 tensors.append(array)
             is_like_for_like = is_basic and type(value) is type(array)
             write.is_delegated = is_like_for_like and write.size > SHORT_PIECE
+            has_long_values |= write.size >= SHORT_VALUE
+        if has_long_values:
+            sort_targets(extents, writes, count)
         for place in range(count):
             write = &writes[place]
-            write.is_staged = not is_ready(write, writes, count)
+            write.is_staged = not is_ready(write, extents, count)
             write.is_delegated &= not write.is_staged
             if write.is_delegated:
                 long_pairs.append(pairs[place])
@@ -119,23 +131,37 @@ cdef bint carry_out(Write* writes, Py_ssize_t count, Positions positions) except
     return True
 
 
-cdef bint is_ready(const Write* write, const Write* writes, Py_ssize_t count) noexcept:
-    """Whether the value is just the bytes to write, and lies in no target."""
-    cdef const Layout* value = &write.value
-    cdef const Layout* target
-    cdef int64_t extent
-    if value.dtype != write.target.dtype or value.step != value.row_bytes:
-        return False
-    # Copying a short value costs less than comparing it with every target.
-    if value.shape[0] * value.row_bytes != write.size or write.size < CACHE_LINE * count:
-        return False
+cdef void sort_targets(Extent* extents, const Write* writes, Py_ssize_t count) noexcept:
+    """By their lowest address. Each `high` is then the highest of all targets up to that one."""
     for place in range(count):
         target = &writes[place].target
-        extent = (target.shape[0] - 1) * target.step
-        if value.data < target.data + max(extent, 0) + target.row_bytes:
-            if target.data + min(extent, 0) < value.data + write.size:
-                return False
-    return True
+        reach = (target.shape[0] - 1) * target.step
+        extents[place].low = target.data + min(reach, 0)
+        extents[place].high = target.data + max(reach, 0) + target.row_bytes
+    qsort(extents, count, sizeof(Extent), compare_lows)
+    for place in range(1, count):
+        extents[place].high = max(extents[place].high, extents[place - 1].high)
+
+
+cdef int compare_lows(const void* one, const void* other) noexcept nogil:
+    return ((<Extent*>one).low > (<Extent*>other).low) - ((<Extent*>one).low < (<Extent*>other).low)
+
+
+cdef bint is_ready(const Write* write, const Extent* targets, Py_ssize_t count) noexcept:
+    """Whether the value is just the bytes to write, and lies in no target."""
+    cdef const Layout* value = &write.value
+    cdef Py_ssize_t below = 0, middle
+    if value.dtype != write.target.dtype or value.step != value.row_bytes:
+        return False
+    if value.shape[0] * value.row_bytes != write.size or write.size < SHORT_VALUE:
+        return False
+    while below < count:  # to the number of targets that start before the value ends
+        middle = (below + count) // 2
+        if targets[middle].low < value.data + write.size:
+            below = middle + 1
+        else:
+            count = middle
+    return below == 0 or targets[below - 1].high <= value.data
 
 
 cdef bint prepare(char* stage, const Write* write) noexcept:
