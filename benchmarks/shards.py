@@ -59,7 +59,9 @@ def cases():
             arrays, first = {key: leaf.numpy() for key, leaf in piece.items()}, 0
             if left is not None:
                 first = 256 - len(left["y"])
-                yield {k: from_numpy(np.concatenate([left[k], x[:first]])) for k, x in arrays.items()}
+                yield {
+                    k: from_numpy(np.concatenate([left[k], x[:first]])) for k, x in arrays.items()
+                }
             end = first + (len(arrays["y"]) - first) // 256 * 256
             for start in range(first, end, 256):
                 yield {k: from_numpy(x[start : start + 256].copy()) for k, x in arrays.items()}

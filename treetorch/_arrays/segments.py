@@ -1,6 +1,6 @@
 """Rows of different length that lie end to end in one array."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ class Segments(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return len(self.offsets) - 1
+        return int(self.offsets.shape[0]) - 1
 
     def lengths(self) -> Any:
         return self.offsets[1:] - self.offsets[:-1]
@@ -164,10 +164,10 @@ def to_jagged(segments: Segments) -> Tensor:
     )
 
 
-def share_offsets(leaves: list[Any], places: Iterable[int]) -> None:
+def share_offsets(leaves: list[Any], places: Sequence[int]) -> None:
     """Give new jagged tensors of equal lengths one tensor of offsets, or torch cannot add them."""
     seen: dict[object, Tensor] = {}
-    jagged = [place for place in places if is_jagged(leaves[place])]
+    jagged = [place for place in places if is_jagged(leaves[place])] if len(places) > 1 else []
     for place in jagged if len(jagged) > 1 else ():
         nested = leaves[place]
         offsets = seen.setdefault((nested.device, *nested.offsets().tolist()), nested.offsets())

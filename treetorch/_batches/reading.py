@@ -10,11 +10,9 @@ from torch import Tensor
 from .._arrays import kernels
 from .._orders.shares import Plan
 from .._rows.kinds import leaf_of
-from .._rows.leaf import Leaf
 from .._rows.rows import Rows
 from .._rows.selection import rows_at
 from .._tree.builds import unflatten, unflatten_in_a_loop
-from .._tree.errors import Fault
 from .._tree.structure import Structure
 from .delivery import deliver
 
@@ -32,16 +30,10 @@ def _read_plan(rows: Rows, plan: Plan, device: torch.device | None, copies: bool
     if isinstance(positions, Tensor):
         positions = positions.to(_home_of(rows))
 
-    def check_count(leaf: Leaf) -> None:
-        if leaf.has_rows and (count := leaf.count()) < rows.count:
-            detail = f"{count} rows against {rows.count} at first. Make the batches anew."
-            raise Fault("the data has shrunk", detail)
-
     def finish(attempt: kernels.Attempt, start: int, stop: int) -> list[Any]:
-        if attempt[1]:
-            kernels.finish(structure, attempt, check_count, rows.leaves)
-            rows.take(rows_at(positions[start:stop], copies), attempt)
-        return attempt[0]
+        return (
+            rows.take(rows_at(positions[start:stop], copies), attempt) if attempt[1] else attempt[0]
+        )
 
     def delivered(structure: Structure, values: list[Any]) -> Any:
         return unflatten(structure, deliver(values, device))
@@ -50,7 +42,9 @@ def _read_plan(rows: Rows, plan: Plan, device: torch.device | None, copies: bool
     attempts: Iterator[kernels.Attempt] = (kernels.declined(rows.values) for _ in plan.starts)
     if not rows.dim and copies:
         bounds = chain(plan.starts, [len(positions)])
-        batches = kernels.gather_batches(rows.values, positions, rows.count, bounds, finish, build, structure)
+        batches = kernels.gather_batches(
+            rows.values, positions, rows.count, bounds, finish, build, structure
+        )
         if batches is not None:
             return batches
     elif not rows.dim:

@@ -13,8 +13,8 @@ from .._orders.shares import even_plan
 from .._orders.torch_shuffle import permutation
 from .._padding.option import PadOption
 from .._padding.spec import paddings_by_name
-from .._rows.kinds import WITH_ROWS, Classifier
-from .._rows.rows import Rows, as_rows, flatten_rows
+from .._rows.kinds import WITH_ROWS, Classifier, count_of
+from .._rows.rows import Rows, as_rows, checked_rows
 from .._rows.selection import rows_at
 from .._tree.builds import flatten, flatten_many
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
@@ -73,53 +73,50 @@ class _Pool:
         self.batch_size, self.buffer, self.generator, self.pad = batch_size, buffer, generator, pad
         self.waiting: list[Rows] = []
         self.numbers: list[int] = []  # of the inputs that they came from
-        self.count = 0
+        self.count, self.seen = 0, -1  # the rows that wait, and the number of the latest input
         self.model: object = None  # the first tree without its rows
 
     def batches(self, trees: Iterable[object], drop_last: bool) -> Iterator[Any]:
-        number = 0
         for tree in trees:
-            rows = self._rows_of(tree, number)
+            yield from self._add(tree)
             del tree  # or it would be held while the next is loaded
-            if rows is not None:
-                yield from self._add(rows, number)
-            del rows
-            number += 1  # noqa: SIM113 (`enumerate` would hold the tree too)
         if self.count:
             yield from self._release(self.count % self.batch_size if drop_last else 0)
 
-    def _rows_of(self, tree: object, number: int) -> Rows | None:
+    def _rows_of(self, tree: object) -> Rows | None:
         """With its leaves in the order of the first tree's, or None if it has no rows."""
+        classifier = Classifier()
         try:
+            if not self.waiting:
+                rows = as_rows(tree)
+                self.model = rows.build(rows.take(rows_at(range(0))))
+                return rows if rows.count else None
             # Later trees must have the constants of the first, so only that one can leave a doubt.
-            rows = flatten_rows(tree) if self.numbers else as_rows(tree)
+            groups, structure = flatten_many([self.model, tree], classifier.are_columns, ROWS)
+            rows = checked_rows([value for _, value in groups], structure, classifier)
+            return rows if rows.count else None
         except Fault as fault:
-            if _is_only_empty_lists(tree):
+            if _has_no_rows(tree):  # an empty table may not tell the kinds of its columns
                 return None
-            fault.problem += f" in input {number}"
-            raise
-        if not rows.count:  # an empty table may not tell the kinds of its columns
-            return None
-        if not self.numbers:
-            self.model = rows.build(_part_of(rows, range(0)).values)
-            return rows
-        try:
-            groups, _ = flatten_many([self.model, tree], Classifier().are_columns, ROWS)
-        except Fault as fault:
-            raise _renumbered(fault, [self.numbers[0], number]) from fault.__cause__
-        return self.waiting[0].like([value for _, value in groups], rows.count)
+            if "input" not in fault.problem:
+                fault.problem += " in input 1"
+            raise _renumbered(fault, [*self.numbers[:1], self.seen, self.seen]) from fault.__cause__
 
-    def _add(self, rows: Rows, number: int) -> Iterator[Any]:
+    def _add(self, tree: object) -> Iterable[Any]:
+        self.seen += 1
+        rows = self._rows_of(tree)
+        if rows is None:
+            return ()
         self.count += rows.count
-        self.numbers.append(number)
+        self.numbers.append(self.seen)
         if self.count < (self.buffer or self.batch_size):
             self.waiting.append(_part_of(rows, range(rows.count)))
-            return
+            return ()
         self.waiting.append(rows)
         # Half the buffer goes at once, so a row is copied a few times, however small the trees.
         half = (self.buffer or 0) // 2
         kept = half - (half - self.count) % self.batch_size
-        yield from self._release(kept if kept >= 0 else self.count % self.batch_size)
+        return self._release(kept if kept >= 0 else self.count % self.batch_size)
 
     def _release(self, kept: int) -> Iterator[Any]:
         """The batches of all but `kept` rows."""
@@ -127,9 +124,8 @@ class _Pool:
             # One batch has rows of several trees. The others are read straight from the last.
             *earlier, rows = self.waiting
             head = range(min((rows.count - self.count) % self.batch_size, rows.count))
-            joint = self._joined([*earlier, _part_of(rows, head)])
-            if joint.count and kept < self.count:
-                yield from self._read(joint, range(joint.count))
+            joint = self._joint_batch([*earlier, _part_of(rows, head)])
+            yield from joint if kept < self.count else ()
             positions: Positions = range(len(head), rows.count)
         else:
             rows = self._pooled(self.waiting)
@@ -142,18 +138,25 @@ class _Pool:
     def _read(self, rows: Rows, positions: Positions) -> Iterator[Any]:
         return read_batches(rows.padded(self.pad), [even_plan(positions, self.batch_size)])
 
-    def _joined(self, pieces: list[Rows]) -> Rows:
-        groups = [list(values) for values in zip(*[rows.values for rows in pieces], strict=True)]
-        joined, declined = kernels.join(groups, stacks=False)
-        count = sum(rows.count for rows in pieces)
-        return self._pooled(pieces) if declined else pieces[0].like(joined, count)
+    def _joint_batch(self, pieces: list[Rows]) -> Iterable[Any]:
+        """Of all their rows, if they have any. It checks that they suit each other."""
+        joined, declined = kernels.join(_groups_of(pieces), stacks=False)
+        count = sum([rows.count for rows in pieces])
+        if declined or self.pad is not None:
+            return self._read(
+                self._pooled(pieces) if declined else pieces[0].like(joined, count), range(count)
+            )
+        return [pieces[0].build(joined)] if count else []
 
     def _pooled(self, pieces: list[Rows]) -> Rows:
-        groups = [list(values) for values in zip(*[rows.values for rows in pieces], strict=True)]
         try:
-            return pooled(groups, pieces[0].structure, self.pad, promotes=False)[0]
+            return pooled(_groups_of(pieces), pieces[0].structure, self.pad, promotes=False)[0]
         except Fault as fault:
             raise _renumbered(fault, self.numbers) from fault.__cause__
+
+
+def _groups_of(pieces: list[Rows]) -> list[list[Any]]:
+    return list(map(list, zip(*[rows.values for rows in pieces], strict=True)))
 
 
 def _renumbered(fault: Fault, numbers: list[int]) -> Fault:
@@ -166,8 +169,7 @@ def _part_of(rows: Rows, positions: Positions) -> Rows:
     return rows.like(rows.take(rows_at(positions)), len(positions))
 
 
-def _is_only_empty_lists(tree: object) -> bool:
-    """And constants. That is a table of text that was filtered down to nothing."""
+def _has_no_rows(tree: object) -> bool:
     values, _ = flatten(tree, Classifier().may_be_column, ROWS)
-    with_rows = [x for x in values if type(x) is list or isinstance(x, WITH_ROWS)]
-    return bool(with_rows) and all(type(x) is list and not x for x in with_rows)
+    counts = [count_of(x) for x in values if type(x) is list or isinstance(x, WITH_ROWS)]
+    return set(counts) == {0}

@@ -1,6 +1,6 @@
 """The rows of a tree or of a view: the one interface that `index` and the loaders take rows by."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 from .._arrays import kernels
@@ -28,18 +28,39 @@ class Rows:
 
     is_stored = True  # as a tree, of which views can be cut
 
-    def __init__(self, leaves: list[Leaf], structure: Structure, count: int, dim: int = 0) -> None:
-        self.leaves, self.structure, self.count, self.dim = leaves, structure, count, dim
-        self.values = [leaf.value for leaf in leaves]
+    def __init__(
+        self,
+        values: list[Any],
+        structure: Structure,
+        count: int,
+        dim: int = 0,
+        leaves: list[Leaf] | None = None,
+    ) -> None:
+        self.values, self.structure, self.count, self.dim = values, structure, count, dim
+        self._leaves = leaves
+
+    @property
+    def leaves(self) -> list[Leaf]:
+        """They are made when they are needed, which they are not if the kernel takes all values."""
+        if self._leaves is None:
+            self._leaves = [leaf_of(value, self.dim) for value in self.values]
+        return self._leaves
 
     def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
         """What each leaf gives. The kernel goes first, unless it has had its `attempt`."""
+
+        def take_leaf(leaf: Leaf) -> object:
+            if leaf.has_rows and (count := leaf.count()) < self.count:
+                detail = f"{count} rows against {self.count} at first. Make the batches anew."
+                raise Fault("the data has shrunk", detail)
+            return leaf.take(index)
+
         if attempt is None and index.is_whole and not self.dim:
             key = index.known if index.copies and index.known is not None else index.first
             attempt = kernels.gather(self.values, key, self.count)
-        taken, declined = attempt = attempt or kernels.declined(self.leaves)
+        taken, declined = attempt = attempt or kernels.declined(self.values)
         if declined:
-            kernels.finish(self.structure, attempt, lambda leaf: leaf.take(index), self.leaves)
+            kernels.finish(self.structure, attempt, take_leaf, self.leaves)
             share_offsets(taken, declined)
         return taken
 
@@ -67,11 +88,11 @@ class Rows:
             raise BadArgument(ValueError, "pad needs the rows in dimension 0. Leave dim=0.")
         paddings = paddings_for(pad, self.structure)
         leaves = each_leaf(self.structure, _padded, self.leaves, paddings)
-        return type(self)(leaves, self.structure, self.count)
+        return type(self)([leaf.value for leaf in leaves], self.structure, self.count, 0, leaves)
 
     def like(self, values: list[Any], count: int) -> "Rows":
         """Of what was taken from these rows, which needs no check."""
-        return Rows([leaf_of(x, self.dim) for x in values], self.structure, count, self.dim)
+        return Rows(values, self.structure, count, self.dim)
 
     def build(self, values: list[Any]) -> Any:
         return unflatten(self.structure, values)
@@ -135,7 +156,7 @@ def unless_ambiguous(rows: Rows) -> Rows:
 
 
 def checked_rows(
-    values: Sequence[Any],
+    values: list[Any],
     structure: Structure,
     classifier: Classifier,
     dim: int = 0,
@@ -162,7 +183,7 @@ def checked_rows(
                 )
             fault.prepend(paths[place])
             raise fault
-    return Rows(leaves, structure, counts[first], dim)
+    return Rows(values, structure, counts[first], dim, leaves)
 
 
 def rows_of_input(

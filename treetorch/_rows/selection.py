@@ -27,11 +27,10 @@ class Index:
         self.parts = parts
         first = self.first = parts[0]
         self.is_basic = len(parts) == 1 and type(first) in (int, slice)
-        # Whether it takes whole rows, and adds no dimension.
-        self.is_whole = self.is_basic or (
-            len(parts) == 1 and isinstance(first, Tensor) and first.ndim == is_advanced(first)
-        )
         self.copies = not self.is_basic and any(map(is_advanced, parts))
+        # Whether it takes whole rows, and adds no dimension: a vector, or else an integer.
+        is_tensor = len(parts) == 1 and isinstance(first, Tensor)
+        self.is_whole = self.is_basic or (is_tensor and first.ndim == self.copies)  # type: ignore[union-attr]
         self.known: int | Positions | None = None  # what `wanted` gives, once it is worked out
 
     def wanted(self, count: int, holder: str = "a Ragged") -> int | Positions:

@@ -120,7 +120,7 @@ def restored_rows(stored: dict[str, Any]) -> Rows:
     structure = structure_in(stored["treedef"])
     if "leaves" in stored:
         cls = PooledRows if stored.get("copies") else Rows
-        return cls(list(map(leaf_of, stored["leaves"])), structure, stored["rows"])
+        return cls(stored["leaves"], structure, stored["rows"])
     rows: Any = pooled(stored["shards"], structure)[0]
     for place in stored["jagged"]:
         rows.leaves[place].model = leaf_of(rows.leaves[place].model.value.to_nested())
@@ -148,7 +148,7 @@ def pooled(
         return leaf_of(chained(values) if first.has_rows else first.join(values, None))
 
     leaves = each_leaf(structure, pool, firsts, groups, paddings_for(pad, structure))
-    return PooledRows(leaves, structure, int(bounds[-1])), counts
+    return PooledRows([x.value for x in leaves], structure, int(bounds[-1]), 0, leaves), counts
 
 
 def _look_up(bounds: NumPyArray, index: Index) -> tuple[list[tuple[int, Index]], Index]:

@@ -216,7 +216,9 @@ cdef void copy_rows_at(char* target, const Layout* source, Positions positions) 
         copy_short_rows_at(target, source, positions, size, 8)
     elif size == 8:
         copy_short_rows_at(target, source, positions, 8, 8)
-    elif size >= 4:
+    elif size == 4:
+        copy_short_rows_at(target, source, positions, 4, 4)
+    elif size > 4:
         copy_short_rows_at(target, source, positions, size, 4)
     elif size >= 2:
         copy_short_rows_at(target, source, positions, size, 2)
@@ -234,16 +236,21 @@ cdef inline void copy_short_rows_at(
     cdef const int64_t* rows = positions.rows
     cdef const char* data = source.data
     cdef int64_t place, step = source.step, count = positions.count
-    for place in range(-PREFETCHED_ROWS, count):
-        if place + PREFETCHED_ROWS < count:
-            row = data + rows[place + PREFETCHED_ROWS] * step
-            prefetch(row)
-            if piece == CACHE_LINE:
-                prefetch(row + CACHE_LINE)
-            if size > 8:
-                prefetch(row + size - 1)
-        if place >= 0:
-            row = data + rows[place] * step
-            memcpy(target, row, piece)
-            memcpy(target + size - piece, row + size - piece, piece)
-            target += size
+    cdef int64_t ahead = min(PREFETCHED_ROWS, count)
+    for place in range(ahead):
+        prefetch_short_row(data + rows[place] * step, size, piece)
+    for place in range(count):
+        if place + ahead < count:
+            prefetch_short_row(data + rows[place + ahead] * step, size, piece)
+        row = data + rows[place] * step
+        memcpy(target, row, piece)
+        memcpy(target + size - piece, row + size - piece, piece)
+        target += size
+
+
+cdef inline void prefetch_short_row(const char* row, int64_t size, int64_t piece) noexcept:
+    prefetch(row)
+    if piece == CACHE_LINE:
+        prefetch(row + CACHE_LINE)
+    if size > 8:
+        prefetch(row + size - 1)
