@@ -47,26 +47,12 @@ def arranged_for_a_loader(data):
     return tt.index(data, stored[torch.tensor(computed).argsort()])
 
 
-def shuffled(name, data, batch_size):
-    count = len(next(iter(data.values())))
-    tensordict, dataset = TensorDict(data, [count]), TensorDataset(*data.values())
-    arranged = arranged_for_a_loader(data)
-    arrays = {key: leaf.numpy() for key, leaf in data.items()}
-
-    def positions():
-        return torch.randperm(count, generator=generator()).split(batch_size)
-
-    def limit():
-        # As much at once as stays in the cache, with no batches made of it.
-        rows = max(batch_size, 2**20 * count // sum(leaf.nbytes for leaf in data.values()))
-        for chunk in torch.randperm(count, generator=generator()).split(rows):
-            yield [leaf.index_select(0, chunk) for leaf in data.values()]
-
-    def stored():
-        return tt.iter_batches(data, batch_size, shuffle=True, generator=generator())
+def loops_by_hand(data, batch_size):
+    """The ways in which an expert would write a shuffled epoch."""
+    count, arrays = tt.num_rows(data), {key: leaf.numpy() for key, leaf in data.items()}
 
     def with_index_select():
-        for rows in positions():
+        for rows in torch.randperm(count, generator=generator()).split(batch_size):
             yield {key: leaf.index_select(0, rows) for key, leaf in data.items()}
 
     def with_take():
@@ -80,10 +66,32 @@ def shuffled(name, data, batch_size):
         pieces = [leaf.index_select(0, order).split(batch_size) for leaf in data.values()]
         return (dict(zip(data, batch)) for batch in zip(*pieces))  # noqa: B905 (strict= is slow)
 
-    peers = {
+    return {
         "index_select by hand": with_index_select,
         "NumPy's take by hand": with_take,
         "one shuffle, then split": with_one_shuffle,
+    }
+
+
+def shuffled(name, data, batch_size):
+    count = len(next(iter(data.values())))
+    tensordict, dataset = TensorDict(data, [count]), TensorDataset(*data.values())
+    arranged = arranged_for_a_loader(data)
+
+    def positions():
+        return torch.randperm(count, generator=generator()).split(batch_size)
+
+    def limit():
+        # As much at once as stays in the cache, with no batches made of it.
+        rows = max(batch_size, 2**20 * count // sum(leaf.nbytes for leaf in data.values()))
+        for chunk in torch.randperm(count, generator=generator()).split(rows):
+            yield [leaf.index_select(0, chunk) for leaf in data.values()]
+
+    def stored():
+        return tt.iter_batches(data, batch_size, shuffle=True, generator=generator())
+
+    peers = {
+        **loops_by_hand(data, batch_size),
         "delu": lambda: delu.iter_batches(data, batch_size, shuffle=True, generator=generator()),
         "tensordict": lambda: (tensordict[rows] for rows in positions()),
         # Its fastest use: one index tensor a batch, and no collation.

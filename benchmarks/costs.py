@@ -1,5 +1,6 @@
 """What has no peer: the fixed cost of a call, the import, and growth with size."""
 
+import gc
 import os
 import statistics
 import subprocess
@@ -71,6 +72,45 @@ def _join(verb, bare, count):
     return lambda: verb(trees), lambda: [bare([tree[key] for tree in trees]) for key in trees[0]]
 
 
+def _jagged_batch(rows):
+    nested = torch.nested.nested_tensor_from_jagged(
+        torch.ones(2 * rows), torch.arange(rows + 1) * 2
+    )
+    wanted = torch.randint(rows, (32,))
+    return lambda: tt.index(nested, wanted), lambda: nested.values().view(-1, 2)[wanted]
+
+
+def _sparse_epoch(rows):
+    indices = torch.stack([torch.arange(rows).repeat(4), torch.randint(50, (4 * rows,))])
+    sparse = torch.sparse_coo_tensor(indices, torch.ones(4 * rows), check_invariants=False)
+    return lambda: tt.iter_batches(sparse, 64, shuffle=True), sparse.coalesce
+
+
+def _collate_fields(leaves, options):
+    """Half of the fields have a fixed shape."""
+    shapes = [[(5, 3) if i % 2 else (3 + n,) for i in range(leaves)] for n in range(4)]
+    samples = [{f"leaf{i}": torch.ones(s) for i, s in enumerate(own)} for own in shapes]
+    given = options(list(samples[0]))
+    return lambda: tt.collate(samples, **given), lambda: [
+        torch.cat([sample[key] for sample in samples]) for key in samples[0]
+    ]
+
+
+def _write(leaves):
+    buffer = {f"leaf{i}": torch.ones(2, 5000) for i in range(leaves)}
+    row = {key: torch.ones(5000) for key in buffer}
+    return lambda: tt.assign_(buffer, 0, row), lambda: [
+        x[0].copy_(row[k]) for k, x in buffer.items()
+    ]
+
+
+def _views(tree):
+    def bare():
+        return ([leaf[n : n + 4] for leaf in tree.values()] for n in range(0, 16, 4))
+
+    return lambda: tt.iter_batches(tree, 4, copy=False), bare
+
+
 # Each gives our call and the bare torch calls, which show how much of the growth is the machine's.
 GROWTH = {
     "shuffled epoch, from 500,000 rows": lambda n: _epoch(_tree(500_000 * n)),
@@ -78,6 +118,19 @@ GROWTH = {
     "to, from 5,000 leaves": lambda n: _cast(_tree(64, 5000 * n)),
     "cat, from 5,000 inputs": lambda n: _join(tt.cat, torch.cat, 5000 * n),
     "collate, from 5,000 samples": lambda n: _join(tt.collate, torch.stack, 5000 * n),
+    "32 rows of a jagged tensor, from 100,000": lambda n: _jagged_batch(100_000 * n),
+    "epoch of a sparse tensor, from 5,000 rows": lambda n: _sparse_epoch(5000 * n),
+    "collate to a multiple, from 40 leaves": lambda n: _collate_fields(
+        40 * n, lambda _: {"pad": 0, "pad_to_multiple_of": 8}
+    ),
+    "collate with ragged, from 300 names": lambda n: _collate_fields(
+        300 * n, lambda names: {"ragged": names}
+    ),
+    "collate with using, from 300 names": lambda n: _collate_fields(
+        300 * n, lambda names: {"using": dict.fromkeys(names, torch.cat)}
+    ),
+    "assign_ of 20 KB rows, from 300 leaves": lambda n: _write(300 * n),
+    "epoch of views, from 1,000 leaves": lambda n: _views(_tree(16, 1000 * n)),
 }
 
 
@@ -107,6 +160,7 @@ def memory(field):
 def _measure_growth(name, factor):
     torch.set_num_threads(1)
     work, bare = GROWTH[name](factor)
+    gc.freeze()  # the collector stays on, but need not walk torch's own objects
     with open("/proc/self/clear_refs", "w") as control:  # resets the peak
         control.write("5")
     before = memory("VmRSS")

@@ -4,6 +4,7 @@ import functools
 import os
 import time
 
+import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import DataCollatorWithPadding
@@ -46,12 +47,35 @@ def cases():
             ids = pad_sequence([rows[row] for row in wanted.tolist()], True, fill)
             yield {"input_ids": ids, "labels": labels[wanted]}
 
+    lengths, all_labels = data["input_ids"].lengths().numpy(), labels.numpy()
+    values, starts = data["input_ids"].values.numpy(), data["input_ids"].offsets.numpy()
+    matrix = data["input_ids"].padded(fill).numpy()
+
+    def with_numpy(pad):
+        order = torch.randperm(len(rows), generator=generator()).numpy()
+        for start in range(0, len(order), BATCH_SIZE):
+            wanted = order[start : start + BATCH_SIZE]
+            ids, y = pad(wanted, lengths.take(wanted)), all_labels.take(wanted)
+            yield {"input_ids": torch.from_numpy(ids), "labels": torch.from_numpy(y)}
+
+    def by_places(wanted, sizes):
+        columns = np.arange(sizes.max())
+        ids = values.take(starts.take(wanted)[:, None] + columns, mode="clip")
+        return np.where(columns < sizes[:, None], ids, fill)
+
+    def from_a_matrix(wanted, sizes):
+        return matrix[wanted, : sizes.max()]
+
     def with_datasets():
         # Its fastest use: one lookup a batch, as lists.
         return (collator(dataset[wanted.tolist()]) for wanted in positions())
 
     name = f"shuffled, padded epoch of text, batch {BATCH_SIZE}"
-    yield Case(name, ours, {"pad_sequence by hand": by_hand})
+    loops = {"pad_sequence by hand": by_hand, "NumPy by hand": lambda: with_numpy(by_places)}
+    yield Case(name, ours, loops)
+    # This one takes the memory of the longest row for every row.
+    padded_first = {"NumPy, all rows padded beforehand": lambda: with_numpy(from_a_matrix)}
+    yield Case(f"{name}, against one matrix", ours, padded_first)
     yield Case(f"{name}, of a Dataset", ours, {"datasets, DataCollatorWithPadding": with_datasets})
 
 

@@ -5,7 +5,7 @@ import torch
 
 import treetorch as tt
 
-from .batching import tabular
+from .batching import arranged_for_a_loader, loops_by_hand, tabular
 from .harness import Case
 
 
@@ -25,10 +25,15 @@ def in_shards(name, data, batch_size, **options):
     def epoch(rows):
         return lambda: iter(tt.BatchLoader(rows, batch_size, shuffle=True, seed=0, **options))
 
+    # The loops by hand are given all rows in one piece, and so is the peer that shows our cost.
+    arranged, by_hand = (
+        arranged_for_a_loader(data),
+        {} if options else loops_by_hand(data, batch_size),
+    )
     return Case(
         f"shuffled epoch over 100 shards of {name}, batch {batch_size}",
-        epoch(tt.data.Shards(pieces_of(data))),
-        {"the same in one tree": epoch(data)},
+        epoch(tt.data.Shards(pieces_of(arranged))),
+        {"the same in one tree": epoch(arranged), **by_hand},
     )
 
 

@@ -15,7 +15,7 @@ from twins import outcome_of, ran, watching
 
 import treetorch as tt
 from treetorch._arrays import kernels
-from treetorch._arrays.kernels.shard_table import ShardTable
+from treetorch._arrays.kernels import ShardTable
 
 pytestmark = needs_kernels
 

@@ -23,7 +23,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=["v1", "v2", "v3", "v4", "v5", "v6", "v7", "v8", "now"])
+@pytest.fixture(scope="module", params=[*(f"v{n}" for n in range(1, 10)), "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
@@ -132,6 +132,13 @@ def test_a_subclass_keeps_its_attributes(clone):
     assert_equal(list(clone(loader)), list(loader))
 
 
+def test_a_subclass_that_version_8_pickled_with_its_rows():
+    # That version named this private function, where a `__getstate__` gave all attributes.
+    module, rows = b"ctreetorch._rows.pickling\nrestored_rows\n", tt.data.Shards([B, B])._rows
+    restored = pickle.loads(module + b".")(rows.stored())
+    assert restored.count == 12
+
+
 def test_shards_of_jagged_tensors_stay_jagged():
     jagged = stored.ragged().to_nested()
     again = pickle.loads(pickle.dumps(tt.data.Shards([jagged, jagged])))
@@ -152,6 +159,16 @@ def test_pads_and_warnings(loaded):
     if "warning" in loaded:  # up to version 6
         assert isinstance(loaded["warning"], UserWarning)
         assert (str(loaded["warning"]), loaded["warning"].path) == ("text", ("a", 0))
+
+
+def test_sides(loaded):
+    if "left lengths" not in loaded:
+        pytest.skip("they came with version 9")
+    batch, lengths = loaded["left lengths"]
+    assert [row.tolist() for row in tt.uncollate(batch, lengths=lengths)] == [[5, 6], [7]]
+    pad = loaded["pad without a side"]
+    assert tt.collate([[5, 6], [7]], pad=pad, pad_side="left")[1].tolist() == [-1, 7]
+    assert tt.index(loaded["shards of text"], [2, 0]) == ["c", "a"]
 
 
 def test_a_device_and_a_later_dimension(loaded):

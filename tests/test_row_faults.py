@@ -274,6 +274,20 @@ def test_the_attributes_of_a_subclass_must_agree(join):
     assert tt.collate([metres, feet], using={Labelled: len}) == {"x": 2}
 
 
+def test_a_subclass_that_merges_its_attributes_may():
+    class Named(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            result = super().__torch_function__(func, types, args, kwargs)
+            if func is torch.stack:
+                result.name_of = [x.name_of for x in args[0]]
+            return result
+
+    samples = [torch.ones(1).as_subclass(Named) for _ in "ab"]
+    samples[0].name_of, samples[1].name_of = "ab"
+    assert tt.collate(samples).name_of == ["a", "b"]
+
+
 def test_rows_of_a_parameter_are_no_parameter():
     weights = torch.nn.Parameter(torch.ones(2, 2))
     assert type(tt.index(weights, [0])) is type(tt.collate([weights])) is torch.Tensor

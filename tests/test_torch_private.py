@@ -30,6 +30,13 @@ def test_the_constant_mark_is_the_one_that_torch_sets():
     assert vars(ours) == vars(torch.compiler.assume_constant_result(lambda: 1))
 
 
+def test_a_write_changes_the_version():
+    tensor = torch.ones(1)
+    assert torch_private.version_of(tensor) != torch_private.version_of(tensor.add_(1))
+    with torch.inference_mode():
+        assert torch_private.version_of(torch.ones(1)) is None
+
+
 def test_new_shared_storage():
     storage = torch_private.new_shared_storage(128)
     assert storage.is_shared() and storage.nbytes() == 128

@@ -41,7 +41,8 @@ def for_pickling(leaf: Any) -> object:
     process = get_spawning_popen()
     if process is None or sys.platform != "linux":
         return leaf
-    if type(leaf) is Tensor and leaf.is_cpu and is_ordinary(leaf) and not _is_lazy(leaf):
+    is_lazy = type(leaf) is Tensor and (leaf.is_conj() or leaf.is_neg())
+    if type(leaf) is Tensor and leaf.is_cpu and is_ordinary(leaf) and not is_lazy:
         first, strides = leaf.data_ptr(), [stride * leaf.itemsize for stride in leaf.stride()]
     elif type(leaf) in (np.ndarray, np.memmap) and not leaf.dtype.hasobject:
         first, strides = leaf.ctypes.data, list(leaf.strides)
@@ -55,10 +56,6 @@ def for_pickling(leaf: Any) -> object:
             in_file = (filename, mode, position + low - addresses.start, size)
             return _InFile([in_file, leaf.dtype, tuple(leaf.shape), strides, first - low])
     return leaf
-
-
-def _is_lazy(tensor: Tensor) -> bool:
-    return tensor.is_conj() or tensor.is_neg()
 
 
 def _unchanged_mappings() -> list[_Mapping]:

@@ -29,6 +29,4 @@ def check_size(nbytes: int, what: str, advice: str) -> None:
 
 def check_pieces(count: int) -> None:
     """For a list of that many views or trees, each of which is an object."""
-    check_size(
-        count * _SMALLEST_PIECE, f"{count:,} pieces", "Go through them with tt.iter_batches."
-    )
+    check_size(count * _SMALLEST_PIECE, f"{count:,} pieces", "Use tt.iter_batches.")

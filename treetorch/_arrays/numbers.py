@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -102,15 +102,11 @@ def is_number_list(values: list[object], *, even: bool = True) -> bool:
 def join_number_lists(lists: Sequence[list[object]]) -> Tensor | None:
     """The lists end to end as one tensor, or None unless all hold numbers nested alike."""
     array = _as_array(lists)
-    return None if array is None else numbers_to_tensor(array.numbers).view(array.shape)
+    return None if array is None else numbers_to_tensor(array[0]).view(array[1])
 
 
-class _Array(NamedTuple):
-    numbers: list[object]
-    shape: list[int]
-
-
-def _as_array(lists: Sequence[list[object]]) -> _Array | None:
+def _as_array(lists: Sequence[list[object]]) -> tuple[list[object], list[int]] | None:
+    """Their numbers, and the shape of the array that they make."""
     values = _chained(lists)
     shape, is_checked = [len(values)], False
     while (kinds := set(map(type, values))) and kinds <= _NESTING_TYPES:
@@ -124,7 +120,7 @@ def _as_array(lists: Sequence[list[object]]) -> _Array | None:
                 check_nesting(nested)
             is_checked = True
         values = _chained(values)
-    return _Array(values, shape) if all(map(is_number_type, kinds)) else None
+    return (values, shape) if all(map(is_number_type, kinds)) else None
 
 
 def _chained(lists: Iterable[Iterable[object]]) -> list[Any]:

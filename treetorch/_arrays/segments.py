@@ -9,14 +9,7 @@ from torch import Tensor
 
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief
-from .basics import (
-    as_tensor,
-    gather,
-    has_values,
-    is_number_sequence,
-    is_ordinary,
-    numpy_copy,
-)
+from .basics import as_tensor, gather, has_values, is_number_sequence, is_ordinary, numpy_copy
 from .join import join_arrays, with_blanks
 from .numbers import join_number_lists, numbers_to_tensor
 

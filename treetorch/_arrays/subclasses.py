@@ -38,7 +38,9 @@ def in_class_of(inputs: Sequence[Any], joined: Any) -> Any:
     for position, tensor in told.items():
         own = getattr(tensor, "__dict__", {})
         for name in {**first, **own}:
-            if not same(own.get(name), first.get(name)):
+            # The class itself may have merged the values, and not just kept the first.
+            is_merged = not same(vars(joined).get(name, first.get(name)), first.get(name))
+            if not (is_merged or same(own.get(name), first.get(name))):
                 raise differs(
                     position,
                     f"its attribute {name!r} is {contrast(own.get(name), first.get(name))}, and "

@@ -15,17 +15,8 @@ from torch import Tensor
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import Fault, brief
 from .._tree.torch_private import autograd_allows_writing
-from .basics import (
-    WRAPPING_KINDS,
-    as_tensor,
-    extent,
-    has_values,
-    indexable,
-    is_numeric,
-    is_ordinary,
-    numpy_copy,
-    torch_dtype,
-)
+from . import basics
+from .basics import as_tensor, extent, has_values, indexable, is_numeric, numpy_copy, torch_dtype
 from .copying import own_entries
 from .dtypes import cast, cast_exactly, out_of_range
 
@@ -49,11 +40,15 @@ class Footprint:
 def plan_write(target: Any, key: Any, value: Any, written: Footprint) -> Write:
     """`target[key] = value`, to be done once every other write is checked too."""
     _check_writable(target)
-    if isinstance(target, Tensor) and torch.is_grad_enabled():
-        _check_graph_allows(target, value)
-    is_numpy = isinstance(target, np.ndarray)
+    is_numpy, parts = isinstance(target, np.ndarray), key if isinstance(key, tuple) else (key,)
+    needs_grad = any(getattr(x, "requires_grad", False) for x in (target, value))
+    is_recorded = needs_grad and not is_numpy and torch.is_grad_enabled()
+    if is_recorded and not autograd_allows_writing(target):
+        detail = "clone the array, or assign under torch.no_grad()."
+        raise Fault("autograd forbids the write", detail)
     # With an ellipsis, NumPy gives an array even for one entry, which may have a shape of its own.
-    shape = tuple((target[_with_ellipsis(key)] if is_numpy else indexable(target)[key]).shape)
+    parts = parts if any(part is Ellipsis for part in parts) else (*parts, ...)
+    shape = tuple((target[parts] if is_numpy else indexable(target)[key]).shape)
     if not is_numeric(target):
         value = _as_entries(value, target.dtype, len(shape))
     elif is_numpy:
@@ -61,24 +56,13 @@ def plan_write(target: Any, key: Any, value: Any, written: Footprint) -> Write:
     else:
         value = _as_numbers(value, target.dtype).to(target.device)
         value = value.clone() if written.overlaps(value) else value  # a write could change it
-        if not (target.requires_grad or value.requires_grad):
-            target, value = indexable(target), indexable(value)
+        target, value = (target, value) if needs_grad else (indexable(target), indexable(value))
     given = tuple(value.shape)
-    if given != shape and not _broadcasts(given, shape):
-        raise Fault(
-            "a value has the wrong shape", f"{given} does not broadcast to {shape}. Reshape it."
-        )
-    return functools.partial(operator.setitem, target, key, value if given else value[()])
-
-
-def _with_ellipsis(key: Any) -> tuple[object, ...]:
-    parts = key if isinstance(key, tuple) else (key,)
-    return parts if any(part is Ellipsis for part in parts) else (*parts, ...)
-
-
-def _broadcasts(given: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     pairs = zip(given[::-1], shape[::-1], strict=False)
-    return len(given) <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
+    if len(given) > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        detail = f"{given} does not broadcast to {shape}. Reshape it."
+        raise Fault("a value has the wrong shape", detail)
+    return functools.partial(operator.setitem, target, key, value if given else value[()])
 
 
 def _check_writable(target: Array) -> None:
@@ -90,7 +74,7 @@ def _check_writable(target: Array) -> None:
         problem = "it is sparse. Make it dense first."
     elif target.is_quantized:
         problem = "it is quantised. Dequantise it first."
-    elif not target.is_contiguous() and _is_expanded(target):
+    elif any(s == 0 and n > 1 for s, n in zip(target.stride(), target.shape, strict=True)):
         problem = "it is expanded, so its rows share memory. Clone it first."
     else:
         problem = ""
@@ -98,24 +82,11 @@ def _check_writable(target: Array) -> None:
         raise Fault("cannot write to the array", problem)
 
 
-def _is_expanded(tensor: Tensor) -> bool:
-    return any(s == 0 and n > 1 for s, n in zip(tensor.stride(), tensor.shape, strict=True))
-
-
-def _check_graph_allows(target: Tensor, value: object) -> None:
-    needs_grad = target.requires_grad or getattr(value, "requires_grad", False)
-    if needs_grad and not autograd_allows_writing(target):
-        raise Fault(
-            "autograd forbids the write", "clone the array, or assign under torch.no_grad()."
-        )
-
-
 def _as_numbers(value: object, dtype: torch.dtype) -> Tensor:
-    if type(value) is Tensor and value.dtype is dtype and is_ordinary(value):
-        return value
     if isinstance(value, numbers.Number | np.bool_):
         value = np.asarray(value)
-    if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)) or _is_special(value):
+    is_special = isinstance(value, Tensor) and (value.is_nested or value.is_quantized)
+    if not (isinstance(value, ARRAY_TYPES) and is_numeric(value)) or is_special:
         raise Fault("the values differ from the tree", f"{brief(value)} against an array.")
     tensor = as_tensor(value)
     tensor = tensor.to_dense() if tensor.layout is not torch.strided else tensor
@@ -126,10 +97,6 @@ def _as_numbers(value: object, dtype: torch.dtype) -> Tensor:
     if may_overflow and not tensor.is_meta and _has_overflowed(tensor, result):
         raise out_of_range(dtype)
     return result
-
-
-def _is_special(value: Array) -> bool:
-    return isinstance(value, Tensor) and (value.is_nested or value.is_quantized)
 
 
 def _has_overflowed(given: Tensor, result: Tensor) -> bool:
@@ -144,7 +111,7 @@ def _as_entries(value: object, dtype: np.dtype[np.generic], ndim: int) -> NumPyA
     """A copy of `value` for a place of `ndim` dimensions in an array of objects, text or times."""
     if dtype.kind == "O":
         return own_entries(_as_objects(value, ndim))
-    if dtype.kind in WRAPPING_KINDS and isinstance(value, (list, tuple)):
+    if dtype.kind in basics.WRAPPING_KINDS and isinstance(value, (list, tuple)):
         for part in value:
             if getattr(part, "dtype", None) != dtype:
                 _as_entries(part, dtype, ndim - 1)  # it must fit by itself

@@ -19,6 +19,7 @@ from .._rows.selection import rows_at
 from .._tree.builds import flatten, flatten_many
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
 from .._tree.nodes.base import ROWS
+from .._tree.structure import each_leaf
 from .._views.shards import pooled
 from .reading import read_batches
 
@@ -93,6 +94,8 @@ class _Pool:
                 return rows if rows.count else None
             # Later trees must have the constants of the first, so only that one can leave a doubt.
             groups, structure = flatten_many([self.model, tree], classifier.are_columns, ROWS)
+            if any(type(model) is not type(value) for model, value in groups):
+                each_leaf(structure, classifier.first_of, groups)
             rows = checked_rows([value for _, value in groups], structure, classifier)
             return rows if rows.count else None
         except Fault as fault:
@@ -142,11 +145,10 @@ class _Pool:
         """Of all their rows, if they have any. It checks that they suit each other."""
         joined, declined = kernels.join(_groups_of(pieces), stacks=False)
         count = sum([rows.count for rows in pieces])
-        if declined or self.pad is not None:
-            return self._read(
-                self._pooled(pieces) if declined else pieces[0].like(joined, count), range(count)
-            )
-        return [pieces[0].build(joined)] if count else []
+        if count and not declined and self.pad is None:
+            return [pieces[0].build(joined)]
+        rows = self._pooled(pieces) if declined else pieces[0].like(joined, count)
+        return self._read(rows, range(count))
 
     def _pooled(self, pieces: list[Rows]) -> Rows:
         try:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._arguments import integer, usable_device
 from .._arrays.memory import aligned_zeros, check_size
+from .._arrays.subclasses import rows_in_class_of
 from .._rows.kinds import Classifier
 from .._tree.builds import flatten, unflatten
 from .._tree.column import Column
@@ -65,21 +66,20 @@ def allocate(example: object, shape: Shape, /, *, device: Device = None) -> Any:
     return unflatten(structure, each_leaf(structure, blank, leaves))
 
 
-def _host_bytes(sizes: list[int], device: torch.device | None, one_row: object) -> int:
+def _host_bytes(sizes: list[int], device: torch.device | None, one_row: Any) -> int:
     if isinstance(one_row, list):
         lists = sum(math.prod(sizes[:depth]) for depth in range(len(sizes)))
         return math.prod(sizes) * _POINTER_BYTES + lists * sys.getsizeof(Column())
     is_dense = isinstance(one_row, Tensor) and one_row.layout is torch.strided
-    if isinstance(one_row, Tensor) and is_dense and (device or one_row.device).type == "cpu":
-        return math.prod([*sizes, *one_row.shape[1:]]) * one_row.itemsize
-    return 0
+    is_on_host = is_dense and (device or one_row.device).type == "cpu"
+    return math.prod([*sizes, *one_row.shape[1:]]) * one_row.itemsize if is_on_host else 0
 
 
 def _blank(
     sizes: list[int], device: torch.device | None, classifier: Classifier, one_row: object
 ) -> object:
     if isinstance(one_row, Tensor):
-        return _zeros_like(one_row, [*sizes, *one_row.shape[1:]], device)
+        return rows_in_class_of(one_row, _zeros_like(one_row, [*sizes, *one_row.shape[1:]], device))
     if isinstance(one_row, list):
         return _blank_column(sizes)
     classifier.refuse(one_row)  # what a function in torch's collate map made

@@ -24,7 +24,7 @@ from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, unnamed, verb
 from .._tree.names import is_among
 from .._tree.nodes.base import RESHAPE
-from .._tree.structure import Group, Structure, count_leaves, leaf_paths
+from .._tree.structure import Structure, count_leaves, leaf_paths
 from .._types import Fields
 from .guesses import refuse_doubtful_rounding
 from .leaf import LeafCollator
@@ -150,8 +150,9 @@ def collate(
     elif isinstance(samples, ARRAY_TYPES) and samples.ndim:
         samples = list(leaf_of(samples).each_row(len(samples)))
     collator = LeafCollator(pad, is_flag(ragged) and bool(ragged), in_worker)
-    rules = Rules(ragged, using, pad) if has_rules or rejoins else None
-    groups, structure = _flatten(inputs(samples), collator, rules)
+    rules = collator.rules = Rules(ragged, using, pad) if has_rules or rejoins else None
+    is_named = None if rules is None else is_among(rules.names)
+    groups, structure = flatten_many(inputs(samples), collator.is_leaf, RESHAPE, is_named)
     if is_plain and not (in_worker or rejoins or is_empty):
         return unflatten(structure, collator.collate(structure, groups))
     ways: list[Any]
@@ -178,18 +179,6 @@ def _checked_multiple(pad: PadOption, side: str, multiple: int | None) -> int:
     if pad is None:
         raise BadArgument(ValueError, "pad_side and pad_to_multiple_of need pad=<fill value>.")
     return 1 if multiple is None else integer("pad_to_multiple_of", multiple, 1)
-
-
-def _flatten(
-    samples: Group, collator: LeafCollator, rules: Rules | None
-) -> tuple[list[Group], Structure]:
-    if rules is None:
-        return flatten_many(samples, collator.is_leaf, RESHAPE)
-
-    def is_leaf(values: Group) -> bool:
-        return rules.takes_whole(values) or collator.is_leaf(values)
-
-    return flatten_many(samples, is_leaf, RESHAPE, is_among(rules.names))
 
 
 def _shared(leaves: list[Any]) -> list[object]:

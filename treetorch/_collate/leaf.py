@@ -27,7 +27,7 @@ from .._tree.errors import ARRAY_ERRORS, kind_differs
 from .._tree.hidden import HiddenArrays
 from .._tree.registry import is_node
 from .._tree.structure import Group, Structure
-from .rules import Join
+from .rules import Join, Rules
 
 _WHOLE_VALUES = (list, set, frozenset, Ragged)
 
@@ -38,12 +38,16 @@ _layout = attrgetter("shape", "dtype", "is_cpu", "requires_grad")
 class LeafCollator(HiddenArrays):
     """The options of one `collate` call. With `shares`, large stacks are made in shared memory."""
 
+    rules: Rules | None = None
+
     def __init__(self, pad: PadOption, ragged: bool, shares: bool) -> None:
         self.pad, self.ragged, self.shares = pad, ragged, shares
 
     def is_leaf(self, values: Group) -> bool:
         """Whether a collection is one value of its sample, rather than a node to transpose."""
         first = values[0]
+        if self.rules is not None and self.rules.takes_whole(values):
+            return True
         if type(first) is dict or not isinstance(first, _WHOLE_VALUES):
             return first is None and countOf(map(type, values), NoneType) < len(values)
         if type(first) is list:

@@ -1,6 +1,7 @@
 """`uncollate`, and the lengths with which it takes the padding off."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, final
 
 import torch
@@ -93,10 +94,8 @@ def uncollate(
         corners = [corner(x, leaf.value.shape[1:], side) for x in _shapes_in(sizes, leaf.value)]
         return [rows_in_class_of(x, x[part]) for x, part in zip(samples, corners, strict=True)]
 
-    given, paddings = (
-        _by_leaf(lengths, batch, rows.structure),
-        paddings_for(pad, rows.structure, ""),
-    )
+    given = _by_leaf(lengths, batch, rows.structure)
+    paddings = paddings_for(pad, rows.structure, side="")  # only a `Pad` has a side of its own
     pieces = each_leaf(rows.structure, samples_of, rows.leaves, given, paddings)
     return unflatten_many(rows.structure, pieces, rows.count)
 
@@ -127,15 +126,10 @@ def _shapes_in(lengths: object, array: Array) -> list[list[int]]:
     sizes = lengths.tolist() if hasattr(lengths, "tolist") else lengths
     if isinstance(sizes, list) and len(sizes) == len(array):
         shapes = [size if isinstance(size, list) else [size] for size in sizes]
-        if all(_lies_within(shape, padded) for shape in shapes):
+        pairs = (pair for shape in shapes for pair in zip_longest(shape, padded[: len(shape)]))
+        if all(type(n) is int and full is not None and 0 <= n <= full for n, full in pairs):
             return shapes
     raise Fault(
         "the lengths do not fit the batch",
         f"{brief(lengths)} for {brief(array)}. Each row needs a whole length within its size.",
-    )
-
-
-def _lies_within(shape: list[object], padded: Sequence[int]) -> bool:
-    return len(shape) <= len(padded) and all(
-        type(size) is int and 0 <= size <= full for size, full in zip(shape, padded, strict=False)
     )

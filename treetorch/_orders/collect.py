@@ -16,11 +16,12 @@ from .._move.move import to_leaving_input
 from .._padding.option import PadOption
 from .._rows.join import cat_groups, with_named_columns
 from .._rows.kinds import Classifier
-from .._rows.rows import flatten_rows, rows_of_input
+from .._rows.rows import checked_rows, rows_of_input
 from .._rows.selection import rows_at
-from .._tree.builds import unflatten
+from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, Fault, unnamed
 from .._tree.names import listed_names
+from .._tree.nodes.base import ROWS
 from .order import Weighted
 from .shares import Share, share_of
 
@@ -104,5 +105,6 @@ def _places_of_rows(rows: Tensor, share: Share) -> Tensor:
 
 
 def _taken(tree: object, places: Tensor) -> Any:
-    rows = flatten_rows(tree)
+    classifier = Classifier()
+    rows = checked_rows(*flatten(tree, classifier.is_column, ROWS), classifier)
     return rows.build(rows.take(rows_at(places)))

@@ -8,7 +8,6 @@ on any world size.
 import abc
 import functools
 import itertools
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -36,12 +35,6 @@ class Plan(NamedTuple):
 
     def spans(self) -> Iterator[tuple[int, int]]:
         return itertools.pairwise(itertools.chain(self.starts, [len(self.positions)]))
-
-    def sizes(self, step: int) -> Iterator[list[int]]:
-        """Those of `step` batches at a time."""
-        for first in range(0, len(self.starts), step):
-            bounds = [*self.starts[first : first + step + 1], len(self.positions)][: step + 1]
-            yield list(map(operator.sub, bounds[1:], bounds))
 
 
 def even_plan(positions: Positions, batch_size: int) -> Plan:

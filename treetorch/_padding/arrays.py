@@ -1,6 +1,7 @@
 """Padding arrays. `pad_alike` is the plain form, and the rest are quicker ways to its result."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from .spec import Padding
 
 # Above this many elements a sample, copying twice costs more than a Python loop.
 _MAX_SCATTERED = 2048
+_ndim_and_device = operator.attrgetter("ndim", "device")
 
 
 class Padded(NamedTuple):
@@ -31,9 +33,8 @@ class Padded(NamedTuple):
 
 def corner(shape: Sequence[int], padded: Sequence[int], side: str) -> tuple[slice, ...]:
     """Where an array of `shape` lies within its padding."""
-    if side == "right":
-        return tuple(slice(0, size) for size in shape)
-    return tuple(slice(full - size, full) for size, full in zip(shape, padded, strict=False))
+    pairs = zip(shape, padded, strict=False)
+    return tuple(slice(0, n) if side == "right" else slice(full - n, full) for n, full in pairs)
 
 
 def pad_alike(arrays: Sequence[Any], padding: Padding, free_dim: int | None) -> Sequence[Any]:
@@ -72,10 +73,8 @@ def _shapes_of(arrays: Sequence[Any]) -> list[tuple[int, ...]]:
 def pad_samples(samples: Group, padding: Padding) -> Padded:
     """One tensor of arrays with a dimension, or of lists of numbers."""
     padded = _by_kernel(samples, padding) if padding.pads_only_length else None
-    if padded is None:
-        batch, sizes = _pad_plainly(samples, padding)
-        padded = Padded(in_class_of(samples, batch), sizes)
-    return padded
+    batch, sizes = padded or _pad_plainly(samples, padding)
+    return padded or Padded(in_class_of(samples, batch), sizes)
 
 
 def _pad_plainly(samples: Group, padding: Padding) -> Padded:
@@ -106,12 +105,10 @@ def _evened(sample: Any, padding: Padding, depth: int = 1) -> object:
     if type(sample) is not list or is_number_list(sample) or not is_number_list(sample, even=False):
         return sample
     rows = with_blanks(sample_tensors([_evened(row, padding, depth + 1) for row in sample], True))
-    padding.shape_for(
-        [(0,) * depth + shape for shape in _shapes_of(rows)]
-    )  # it must name their dims
-    return _stack(
-        _in_one_dtype(rows, padding), padding._replace(dim=None, multiple=1, length=None)
-    ).batch
+    # This refuses them if they differ in a dimension that the `Pad` does not name.
+    padding.shape_for([(0,) * depth + shape for shape in _shapes_of(rows)])
+    bare = padding._replace(dim=None, multiple=1, length=None)
+    return _stack(_in_one_dtype(rows, padding), bare).batch
 
 
 def _by_kernel(samples: Group, padding: Padding) -> Padded | None:
@@ -130,7 +127,7 @@ def _by_kernel(samples: Group, padding: Padding) -> Padded | None:
 def _stack(tensors: Sequence[Tensor], padding: Padding) -> Padded:
     first = tensors[0]
     is_short = first.ndim == 1 and first.numel() <= _MAX_SCATTERED and padding.pads_only_length
-    if is_short and all(x.ndim == 1 and x.device == first.device for x in tensors):
+    if is_short and len(set(map(_ndim_and_device, tensors))) == 1:
         return _scatter(torch.cat(list(tensors)), list(map(Tensor.numel, tensors)), padding)
     shapes = _shapes_of(tensors)
     (width, *rest), axes = padding.shape_for(shapes)
@@ -181,10 +178,8 @@ class SegmentPadder:
 
     def by_kernel(self, stored: object, wanted: Positions) -> Tensor | None:
         count = len(wanted) if isinstance(wanted, range) else wanted.numel()
-        if self.for_kernel is None or count > self.most_rows:
-            return None
-        batch: Tensor | None = kernels.gather_segments(stored, wanted, self.for_kernel)
-        return batch
+        is_possible = self.for_kernel is not None and stored is not None and count <= self.most_rows
+        return kernels.gather_segments(stored, wanted, self.for_kernel) if is_possible else None
 
     def pad(self, segments: Segments) -> Tensor:
         """All rows of `segments`, in memory of their own."""

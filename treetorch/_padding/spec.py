@@ -1,7 +1,9 @@
 """Resolving `pad=` to one `Padding` for each leaf."""
 
+import dataclasses
+import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -11,9 +13,11 @@ from .._arrays.memory import check_size
 from .._tree.column import CopiedColumn, PaddedColumn
 from .._tree.errors import Fault, differs
 from .._tree.names import Match, matches
+from .._tree.paths import Path
 from .._tree.structure import Structure, count_leaves, leaf_paths
-from .misfills import Misfills
 from .option import Pad, PadOption, as_tuple, fill_number
+
+_IGNORED_LABEL = -100  # as in the losses of torch
 
 
 class Padding(NamedTuple):
@@ -130,7 +134,7 @@ def paddings_for(
     """That of each leaf, or None where `pad` does not cover it."""
     if pad is None:
         return [None] * count_leaves(structure)
-    named, misfills = paddings_by_name(pad, side, multiple), Misfills(pad)
+    named, misfills = paddings_by_name(pad, side, multiple), _Misfills(pad)
     if isinstance(pad, Mapping):
         found = matches("pad", named, structure)
     elif structure is None:
@@ -156,3 +160,48 @@ def mark_padded(joined: list[object], first: object, padding: Padding | None) ->
     column = PaddedColumn(joined)
     column.side = padding.side
     return column
+
+
+class _Misfills:
+    """The fields where a fill would pass for a label or a mask. An error shows a better `pad`."""
+
+    def __init__(self, pad: PadOption) -> None:
+        self.given: Mapping[Hashable, Any] = pad if isinstance(pad, Mapping) else {(): pad}
+        # For each field: its path, whether it is more a mask than a label, and the fill it got.
+        self.fields: list[tuple[Path, bool, object]] = []
+
+    def objection(
+        self, path: Path, match: Match, value: float
+    ) -> Callable[[torch.dtype], Fault] | None:
+        """Of the keys below the one that the fill was given for, the innermost with such a word."""
+        for key in path[match.depth :][::-1]:
+            name = key.lower() if isinstance(key, str) else ""
+            label, mask = max(name.rfind("label"), name.rfind("target")), name.rfind("mask")
+            if (label >= 0 and value.real >= 0) or (mask >= 0 and value != 0):
+                self.fields.append((path, mask > label, self.given[match.name]))
+                return functools.partial(self._refusal, len(self.fields) - 1, value)
+            if label >= 0 or mask >= 0:
+                break
+        return None
+
+    def _refusal(self, number: int, value: float, dtype: torch.dtype) -> Fault:
+        better = dict(self.given)
+        for position, (path, is_mask, given) in enumerate(self.fields):
+            fill = 0 if is_mask else _no_class(dtype) if position == number else _IGNORED_LABEL
+            name = path[0] if len(path) == 1 else tuple(path)
+            better[name] = (
+                dataclasses.replace(given, value=fill) if isinstance(given, Pad) else fill
+            )
+        shown = ", ".join([f"{k!r}: {'tt.' * isinstance(v, Pad)}{v!r}" for k, v in better.items()])
+        meaning = "a part of the mask" if self.fields[number][1] else "a label"
+        return Fault(
+            f"the fill could pass for {meaning}",
+            f"{value!r} was not given for this field by name. Name it with its fill, as in "
+            f"pad={{{shown}}}.",
+        )
+
+
+def _no_class(dtype: torch.dtype) -> int:
+    if fits(_IGNORED_LABEL, dtype):
+        return _IGNORED_LABEL
+    return 0 if dtype == torch.bool else -1 if dtype.is_floating_point else torch.iinfo(dtype).max

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import has_values, is_number_sequence, is_numeric, torch_dtype
+from .._arrays.basics import has_values, is_number_sequence, torch_dtype
 from .._arrays.copying import own_entries
 from .._arrays.numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
 from .._arrays.write import Footprint, Write
 from .._padding.arrays import pad_samples
 from .._padding.spec import Padding, mark_padded
 from .._tree.builds import are_scalars
-from .._tree.classes import ARRAY_TYPES, NumPyArray
+from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.column import Column, CopiedColumn
 from .._tree.errors import Fault, brief
 from .._tree.hidden import HiddenArrays
@@ -65,24 +65,24 @@ class Listed(_Entries):
 
     rank = 2
 
-    def count(self) -> Any:
-        return _size(self.value, self._axis())
+    def __init__(self, value: Any, dim: int = 0) -> None:
+        super().__init__(value, dim)
+        # Its own dimension that holds the rows. A flat column has them whatever `dim` is.
+        self.axis = dim if dim and any(isinstance(x, Column) for x in value) else 0
 
-    def _axis(self) -> int:
-        """Its own dimension that holds the rows. A flat column has them whatever `dim` is."""
-        is_nested = self.dim != 0 and any(isinstance(x, Column) for x in self.value)
-        return self.dim if is_nested else 0
+    def count(self) -> Any:
+        return _size(self.value, self.axis)
 
     def take(self, index: Index) -> Any:
         parts = _in_python(index.parts, self.value)
-        taken = _pick(self.value, [*[slice(None)] * self._axis(), *parts])
+        taken = _pick(self.value, [*[slice(None)] * self.axis, *parts])
         return own_entries(taken, strict=index.known is not None) if index.copies else taken
 
     def is_alike(self, value: object) -> bool:
         return isinstance(value, Column) or (type(value) is list and not _holds_arrays(value))
 
     def join(self, values: Group, padding: Padding | None, place: TracedPlace = None) -> Any:
-        return mark_padded(own_entries(chained(values, self._axis())), self.value, padding)
+        return mark_padded(own_entries(chained(values, self.axis)), self.value, padding)
 
     def stack(self, values: Group, padding: Padding | None, place: TracedPlace, hint: str) -> Any:
         stacked = super().stack(list(map(Column, values)), padding, place, hint)
@@ -179,10 +179,8 @@ def _pick(column: list[Any], parts: list[Any]) -> Any:
         # The method of `list` is several times as fast as that of `Column`.
         return like(map(inherited(list, "__getitem__", column), first))
     if type(first) is list:
-        places = range(len(first))
-        return like(
-            [_pick(column, [p[n] if type(p) is list else p for p in parts]) for n in places]
-        )
+        each = [[p[n] if type(p) is list else p for p in parts] for n in range(len(first))]
+        return like([_pick(column, inner) for inner in each])
     # Several lists of positions after a slice may move to the front of an array's result.
     may_move = type(first) is slice and sum(type(part) is list for part in rest) > 1
     if first is None or first is Ellipsis or may_move:
@@ -202,12 +200,9 @@ def _unclear_rows() -> Fault:
     )
 
 
-def _is_blank(entry: object) -> bool:
-    return (
-        not has_values(entry)
-        if isinstance(entry, ARRAY_TYPES)
-        else type(entry) is list and not entry
-    )
+def _is_blank(entry: Any) -> bool:
+    is_array = isinstance(entry, ARRAY_TYPES)
+    return not has_values(entry) if is_array else type(entry) is list and not entry
 
 
 def _blank_of(entries: list[Any], padding: Padding) -> Tensor | None:
@@ -215,34 +210,33 @@ def _blank_of(entries: list[Any], padding: Padding) -> Tensor | None:
 
     The first entry with values tells whether they are, for all batches.
     """
-    arrays = [x for x in entries if isinstance(x, ARRAY_TYPES) and is_numeric(x)]
     told = (x for x in entries if x is not None and not _is_blank(x))
-    first: Any = next(chain(told, arrays, entries), None)
+    first: Any = next(chain(told, filter(is_number_sequence, entries), entries), None)
     if type(first) is list and is_number_list(first, even=padding.pads_only_length):
         first = pad_samples([first], padding._replace(length=None)).batch[0]
     if not is_number_sequence(first):
         return None
+    measured = kernels.measure(entries)
+    dtype = _common_dtype(entries, first) if measured is None else measured.dtype
+    return torch.empty(0, *first.shape[1:], dtype=dtype, device=getattr(first, "device", "cpu"))
+
+
+def _common_dtype(entries: list[Any], first: Array) -> torch.dtype:
+    dtypes = set()
     for row, entry in enumerate(entries):
-        if not (type(entry) is list or is_number_sequence(entry)):
+        if type(entry) is not list and not is_number_sequence(entry):
             raise Fault(
                 f"row {row} is not a sequence of numbers",
                 f"{brief(entry)}. Make a gap [], or exempt the field with pad={{name: None}}.",
             )
-    dtypes = {torch_dtype(array.dtype) for array in arrays if has_values(array)}
-    if lists := [x for x in entries if type(x) is list and x]:
-        dtypes.add(_dtype_of_lists(lists, first.ndim))
-    dtype = functools.reduce(torch.promote_types, dtypes or [torch_dtype(first.dtype)])
-    return torch.empty(0, *first.shape[1:], dtype=dtype, device=getattr(first, "device", "cpu"))
-
-
-def _dtype_of_lists(lists: list[Any], ndim: int) -> torch.dtype:
-    if (measured := kernels.measure(lists)) is not None:
-        return measured.dtype
-    numbers: Iterable[Any] = lists
-    for _ in range(ndim):
+        if type(entry) is not list and has_values(entry):
+            dtypes.add(entry.dtype)
+    numbers: Iterable[Any] = entries
+    for _ in range(first.ndim):
         numbers = chain.from_iterable(x for x in numbers if type(x) in (list, tuple))
-    classes = filter(is_number_type, set(map(type, numbers)))
-    return numbers_to_tensor([cls(0) for cls in classes]).dtype
+    if classes := list(filter(is_number_type, set(map(type, numbers)))):
+        dtypes.add(numbers_to_tensor([cls(0) for cls in classes]).dtype)
+    return functools.reduce(torch.promote_types, map(torch_dtype, dtypes or [first.dtype]))
 
 
 def _shape(entry: Any) -> tuple[int, ...]:

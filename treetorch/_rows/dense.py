@@ -61,10 +61,6 @@ class Dense(Leaf):
         is_plain = type(self.value) is Tensor
         return views if is_plain else [rows_in_class_of(self.value, view) for view in views]
 
-    def blank_row(self) -> object:
-        array, shape = self.value, self.value.shape[1:]
-        return array.new_zeros(shape) if isinstance(array, Tensor) else np.zeros(shape, array.dtype)
-
     def is_alike(self, value: object) -> bool:
         return isinstance(value, ARRAY_TYPES)
 

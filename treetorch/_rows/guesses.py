@@ -9,14 +9,7 @@ from .._arrays.numbers import is_number_type
 from .._tree.classes import SCALAR_TYPES, TORCH_STATE_TYPES
 from .._tree.errors import Fault
 from .._tree.registry import record_of
-from .._tree.structure import (
-    Branch,
-    Group,
-    Structure,
-    children_of,
-    count_leaves,
-    path_along,
-)
+from .._tree.structure import Branch, Group, Structure, count_leaves, leaf_paths, path_along
 from .kinds import WITH_ROWS, count_of
 
 _LONGEST_SHAPE = 5
@@ -29,55 +22,46 @@ class Listing(NamedTuple):
     """A list, a tuple or another sequence in a flattened tree."""
 
     cls: type
-    trail: tuple[int, ...]  # the number of the child to take at each level, from the root down
+    # The number of the child to take at each level, from the root down, or None if it is a leaf.
+    trail: tuple[int, ...] | None
     entries: list[range]  # the places of each entry's leaves
 
     def places(self) -> range:
         return range(self.entries[0].start, self.entries[-1].stop)
 
     def refused(self, structure: Structure, problem: str, detail: str) -> Fault:
+        if self.trail is None:
+            return Fault(problem, detail, leaf_paths(structure)[self.entries[0].start])
         return Fault(problem, detail, path_along(structure, self.trail))
 
 
 def listings(structure: Structure, is_wanted: Callable[[type, int], bool]) -> list[Listing]:
     """The sequences with leaves whose class and length are wanted. No path is spelt out yet."""
     found: list[Listing] = []
-    if structure is not None:
-        _add_listings(structure, is_wanted, 0, (), found)
-    return found
 
-
-def _add_listings(
-    branch: Branch,
-    is_wanted: Callable[[type, int], bool],
-    start: int,
-    trail: tuple[int, ...],
-    found: list[Listing],
-) -> None:
-    _, record, metadata, children, count = branch
-    if record.is_sequence and count:
-        length = len(children) - len(metadata.attrs)
+    def add(branch: Branch, start: int, trail: tuple[int, ...]) -> None:
+        _, record, metadata, children, count = branch
+        length = len(children) - len(metadata.attrs) if record.is_sequence and count else 0
         if length and is_wanted(record.cls, length):
             bounds = list(accumulate(map(count_leaves, children[:length]), initial=start))
             found.append(Listing(record.cls, trail, [range(a, b) for a, b in pairwise(bounds)]))
-    for number, child in enumerate(children):
-        if child is not None:
-            _add_listings(child, is_wanted, start, (*trail, number), found)
-        start += 1 if child is None else child[4]
+        for number, child in enumerate(children):
+            if child is not None:
+                add(child, start, (*trail, number))
+            start += count_leaves(child)
+
+    if structure is not None:
+        add(structure, 0, ())
+    return found
 
 
 def sequences_as_long_as(rows: int, structure: Structure, leaves: Sequence[Any]) -> list[Listing]:
     """Those without arrays. They could hold one value a row, as those of `zip(*samples)` do."""
-    found = [
-        listing
-        for listing in listings(structure, lambda _, length: length == rows)
-        if _may_be_column(listing, leaves)
-    ]
+    as_long = listings(structure, lambda _, length: length == rows)
+    found = [listing for listing in as_long if _may_be_column(listing, leaves)]
     for place, leaf in enumerate(leaves):
-        if _is_sequence_leaf(leaf) and _length(leaf) == rows > _LONGEST_SHAPE:
-            found.append(
-                Listing(type(leaf), _trail_to(place, structure), [range(place, place + 1)])
-            )
+        if _is_sequence_leaf(leaf) and rows > _LONGEST_SHAPE and _length(leaf) == rows:
+            found.append(Listing(type(leaf), None, [range(place, place + 1)]))
     return found
 
 
@@ -106,14 +90,6 @@ def _is_sequence_leaf(leaf: object) -> bool:
 
 def _length(sequence: Any) -> int:
     return length_of(sequence) if isinstance(sequence, range) else len(sequence)
-
-
-def _trail_to(place: int, structure: Structure) -> tuple[int, ...]:
-    for number, child in enumerate(children_of(structure)):
-        if place < count_leaves(child):
-            return (number, *_trail_to(place, child))
-        place -= count_leaves(child)
-    return ()
 
 
 def refuse_row_long_constants(

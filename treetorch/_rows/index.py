@@ -14,7 +14,7 @@ from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, verb
 from .._tree.nodes.base import RESHAPE, ROWS
 from .kinds import Classifier
-from .rows import Rows, View, as_rows, checked_rows, rows_of_data, unless_ambiguous
+from .rows import Rows, View, as_rows, checked_rows, rows_of_data
 from .selection import index_of
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ def index(tree: T | View[T], idx: object) -> T:
     values, structure = flatten(tree, classifier.is_column, ROWS)
     taken, declined = attempt = kernels.gather(values, idx)
     if declined or not values:
-        unless_ambiguous(checked_rows(values, structure, classifier)).take(index_of(idx), attempt)
+        checked_rows(values, structure, classifier).unless_ambiguous().take(index_of(idx), attempt)
     return unflatten(structure, taken)  # type: ignore[no-any-return]
 
 

@@ -19,16 +19,7 @@ from .._tree.nodes.base import RESHAPE, ROWS
 from .._tree.structure import Group, IsLeaf, Structure, each_leaf
 from .._tree.value_checks import TracedPlace, traced_places
 from .guesses import refuse_fused_lists, refuse_row_long_constants, refuse_unstacked_lists
-from .kinds import (
-    WHOLE_TYPES,
-    WITH_ROWS,
-    Classifier,
-    count_of,
-    leaf_of,
-    purpose_along,
-    require_rows,
-    wrong_column_length,
-)
+from .kinds import WITH_ROWS, Classifier, count_of, leaf_of, require_rows, wrong_column_length
 from .leaf import one_constant
 from .ragged import Ragged
 from .selection import rows_at
@@ -71,7 +62,9 @@ def cat(
         choice("scalars", scalars, (None, "stack"))
     classifier = Classifier()
     if ragged is None:
-        groups, structure = flatten_many(inputs(trees), classifier.are_columns, purpose_along(dim))
+        groups, structure = flatten_many(
+            inputs(trees), classifier.are_columns, RESHAPE if dim else ROWS
+        )
     else:
         groups, structure = with_named_columns(inputs(trees), classifier.are_columns, ragged, dim)
     leaves = cat_groups(structure, groups, classifier, dim, pad, stacks_scalars=scalars is not None)
@@ -104,28 +97,7 @@ def cat_groups(
     stacks_scalars: bool = False,
 ) -> list[object]:
     """Join what the inputs have at each leaf."""
-    is_simple = dim == 0 and pad is None
-    attempt = kernels.join(groups, False) if is_simple else kernels.declined(groups)
-    leaves = attempt[0]
-    is_done = groups and not attempt[1]
-    if not is_done:
-        leaves = _cat_the_rest(structure, groups, attempt, classifier, dim, pad, stacks_scalars)
-    if classifier.longest_list:
-        refuse_fused_lists(structure, groups, leaves, dim, classifier.longest_list)
-    if not (is_done or all(isinstance(group[0], ARRAY_TYPES) for group in groups)):
-        _check_beside_arrays(structure, groups, dim)
-    return leaves
 
-
-def _cat_the_rest(
-    structure: Structure,
-    groups: list[Group],
-    attempt: kernels.Attempt,
-    classifier: Classifier,
-    dim: int,
-    pad: PadOption,
-    stacks_scalars: bool,
-) -> list[object]:
     def cat_leaf(values: Group, padding: Padding | None, place: TracedPlace) -> object:
         classes = set(map(type, values))
         if dim == 0 and len(classes) > 1 and Column in classes and any(map(_has_rows, values)):
@@ -135,12 +107,18 @@ def _cat_the_rest(
             return _cat_scalars(values, stacks_scalars, place)
         return classifier.first_of(values, dim).join(values, padding, place)
 
-    if dim == 0:
-        adopt_kinds(groups, attempt[1])
-    paddings, places = paddings_for(pad, structure), traced_places("cat", structure)
-    leaves = kernels.finish(structure, attempt, cat_leaf, groups, paddings, places)
-    share_offsets(leaves, attempt[1] if dim == 0 else ())
-    require_rows(leaves)
+    is_simple = dim == 0 and pad is None
+    leaves, declined = kernels.join(groups, False) if is_simple else kernels.declined(groups)
+    if declined or not groups:
+        adopt_kinds(groups, () if dim else declined)
+        paddings, places = paddings_for(pad, structure), traced_places("cat", structure)
+        kernels.finish(structure, (leaves, declined), cat_leaf, groups, paddings, places)
+        share_offsets(leaves, () if dim else declined)
+        require_rows(leaves)
+    if classifier.longest_list:
+        refuse_fused_lists(structure, groups, leaves, dim, classifier.longest_list)
+    if declined and not all(isinstance(group[0], ARRAY_TYPES) for group in groups):
+        _check_beside_arrays(structure, groups, dim)
     return leaves
 
 
@@ -182,9 +160,8 @@ def _check_beside_arrays(structure: Structure, groups: list[Group], dim: int) ->
 
     def check_lengths(values: Group) -> None:
         # all_gather cannot tell an empty list from a column, so one that is empty in all may stay.
-        for position, column in enumerate(
-            values if isinstance(values[0], list) and any(values) else ()
-        ):
+        is_column = isinstance(values[0], list) and any(values)
+        for position, column in enumerate(values if is_column else ()):
             length = leaf_of(column, dim).count()
             if not any((count_of(group[position], dim) or 0) == length for group in counted):
                 rows = count_of(counted[0][position], dim) or 0
@@ -233,7 +210,7 @@ class Stacker(Classifier):
 
     def __init__(self, dim: int) -> None:
         self.dim = dim
-        self._gathered = WHOLE_TYPES if dim == 0 else (CopiedColumn, Ragged)
+        self._gathered = (CopiedColumn if dim else Column, Ragged)
 
     def flatten(self, trees: Group) -> tuple[list[Group], Structure]:
         return flatten_many(trees, self._are_gathered, RESHAPE)

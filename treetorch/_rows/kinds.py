@@ -11,7 +11,6 @@ from .._tree.classes import ARRAY_TYPES
 from .._tree.column import Column
 from .._tree.errors import Fault, kind_differs
 from .._tree.hidden import HiddenArrays
-from .._tree.nodes.base import RESHAPE, ROWS, Purpose
 from .._tree.objects import is_object_array
 from .column import Listed, Objects
 from .dense import Dense, Sparse
@@ -80,10 +79,6 @@ class Classifier(HiddenArrays):
             if not leaf.is_alike(value):
                 raise kind_differs(position, value, values[0])
         return leaf
-
-
-def purpose_along(dim: int) -> Purpose:
-    return ROWS if dim == 0 else RESHAPE
 
 
 def count_of(value: object, dim: int = 0) -> int | None:

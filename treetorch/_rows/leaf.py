@@ -52,10 +52,6 @@ class Leaf:
         """A view of each of its `count` rows."""
         return list(self.value)
 
-    def blank_row(self) -> object:
-        """Something like a row, for a leaf that has none."""
-        return None
-
     def is_alike(self, value: object) -> bool:
         """Whether `value` is of a kind that it can be joined with."""
         return type(value) is type(self.value)
@@ -128,14 +124,8 @@ class Constant(Leaf):
     def take(self, index: Index) -> Any:
         return self.value
 
-    def cut(self, sizes: list[int]) -> Sequence[object]:
-        return self.each_row(len(sizes))
-
     def each_row(self, count: int) -> Sequence[Any]:
         return [self.value] * count
-
-    def blank_row(self) -> object:
-        return self.value
 
     def is_alike(self, value: object) -> bool:
         return True  # `one_constant` judges that

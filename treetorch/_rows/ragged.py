@@ -8,29 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import kernels
-from .._arrays.basics import (
-    Positions,
-    as_positions,
-    as_tensor,
-    is_number_sequence,
-    numpy_copy,
-    refuse_masked,
-)
+from .._arrays import basics, kernels, segments
+from .._arrays.basics import Positions, as_positions, as_tensor, numpy_copy
 from .._arrays.mapped import for_pickling
-from .._arrays.segments import (
-    Segments,
-    beside,
-    from_jagged,
-    gather_spans,
-    is_jagged,
-    jagged_arrays,
-    join_segments,
-    places_of,
-    segments_of_rows,
-    to_jagged,
-    with_offsets,
-)
+from .._arrays.segments import Segments, beside, is_jagged, jagged_arrays, places_of, with_offsets
 from .._arrays.write import Footprint, Write
 from .._move.convert import pin_memory
 from .._move.move import to
@@ -96,10 +77,10 @@ class Ragged(Generic[A]):
             Ragged(tensor([5, 6, 7]), tensor([0, 2, 2, 3]))
         """
         if is_jagged(rows):
-            return ragged_of(from_jagged(rows))
+            return ragged_of(segments.from_jagged(rows))
         if not isinstance(rows, Iterable):
             raise BadArgument(TypeError, f"expected a list of rows, got {brief(rows)}.")
-        return ragged_of(segments_of_rows(list(rows)))
+        return ragged_of(segments.segments_of_rows(list(rows)))
 
     @property
     def values(self) -> A:
@@ -150,7 +131,7 @@ class Ragged(Generic[A]):
 
     def to_nested(self) -> Tensor:
         """A jagged nested tensor over the same values."""
-        return to_jagged(self._segments)
+        return segments.to_jagged(self._segments)
 
     @verb
     def to(self, *args: object, **kwargs: Any) -> "Ragged[A]":
@@ -172,9 +153,9 @@ class Ragged(Generic[A]):
         self._segments = Segments(**state)
 
 
-def ragged_of(segments: Segments) -> Ragged[Any]:
+def ragged_of(stored: Segments) -> Ragged[Any]:
     ragged: Ragged[Any] = object.__new__(Ragged)
-    ragged._segments = segments
+    ragged._segments = stored
     return ragged
 
 
@@ -206,51 +187,48 @@ class Segmented(Leaf):
         return None if taken is None else self.of_arrays(*taken)
 
     def take(self, index: Index) -> Any:
-        segments = self.stored()
-        wanted = index.positions(segments.rows)
+        stored = self.stored()
+        wanted = index.positions(stored.rows)
         if isinstance(wanted, range) and not index.copies:
-            span = segments.span(wanted.start, wanted.stop)
+            span = stored.span(wanted.start, wanted.stop)
             return span.values if isinstance(index.known, int) else self.of_arrays(*span)
-        taken = self.by_kernel(segments, wanted)
+        taken = self.by_kernel(stored, wanted)
         if taken is None:
-            spans = segments.spans(as_positions(wanted))
-            taken = self.of_arrays(*gather_spans(segments.values, *spans))
+            spans = stored.spans(as_positions(wanted))
+            taken = self.of_arrays(*segments.gather_spans(stored.values, *spans))
         return taken
 
     def each_row(self, count: int) -> Sequence[Any]:
         return self.arrays().unbind()
 
-    def blank_row(self) -> object:
-        return self.arrays().values
-
     def rejoin(self, rows: Group) -> object:
-        return self.of_arrays(*map(as_tensor, segments_of_rows(rows)))
+        return self.of_arrays(*map(as_tensor, segments.segments_of_rows(rows)))
 
     def join(self, values: Group, padding: Padding | None, place: TracedPlace = None) -> Any:
-        self.count()
-        joined = join_segments([type(self)(value).arrays() for value in values])
+        self.count()  # which refuses another dimension
+        joined = segments.join_segments([type(self)(value).arrays() for value in values])
         if padding is None or not padding.is_named:
             return self.of_arrays(*joined)
         return SegmentPadder(joined.values, padding).pad(joined)
 
     def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
         """Rows keep their lengths, since they lie end to end."""
-        segments = self.stored()
-        starts, lengths = segments.spans(as_positions(index.positions(segments.rows)))
+        stored = self.stored()
+        starts, lengths = stored.spans(as_positions(index.positions(stored.rows)))
         places, is_one = places_of(starts, lengths), isinstance(index.known, int)
         if not is_one and (type(value) is Ragged or is_jagged(value)):
-            given = value._segments if type(value) is Ragged else from_jagged(value)
+            given = value._segments if type(value) is Ragged else segments.from_jagged(value)
             value, is_as_long = given.values, given.lengths().tolist() == lengths.tolist()
         else:
             is_as_long = is_one and tuple(getattr(value, "shape", ()))[:1] == (len(places),)
         # With fewer dimensions, the values would be broadcast across the rows.
-        if getattr(value, "ndim", 0) and not (is_as_long and value.ndim == segments.values.ndim):
+        if getattr(value, "ndim", 0) and not (is_as_long and value.ndim == stored.values.ndim):
             raise Fault(
                 "the rows of a Ragged keep their lengths",
                 "pass a number, an array like the one row, or a Ragged of rows as long and with as "
                 "many dimensions. A tt.Column can hold rows that change their shape.",
             )
-        return Dense(segments.values).plan_write(Index((places,)), value, written)
+        return Dense(stored.values).plan_write(Index((places,)), value, written)
 
     def lengths(self, dim: int) -> NumPyArray:
         """Only their first dimension can differ, so that is what counts."""
@@ -262,7 +240,7 @@ class Segmented(Leaf):
         stored, count = source.stored(), source.count()
 
         def take_padded(index: Index) -> object:
-            batch = None if stored is None else padder.by_kernel(stored, index.positions(count))
+            batch = padder.by_kernel(stored, index.positions(count))
             return padder.pad(type(self)(source.take(index)).arrays()) if batch is None else batch
 
         return take_padded
@@ -272,7 +250,7 @@ class Jagged(Segmented):
     """A jagged nested tensor."""
 
     def arrays(self) -> Segments:
-        return from_jagged(self.value)
+        return segments.from_jagged(self.value)
 
     def stored(self) -> Any:
         """Unlike `arrays`, it takes no time. It is None if there are gaps between the rows."""
@@ -281,7 +259,7 @@ class Jagged(Segmented):
 
     @staticmethod
     def of_arrays(*arrays: Any) -> Any:
-        return to_jagged(Segments(*arrays))
+        return segments.to_jagged(Segments(*arrays))
 
     def take(self, index: Index) -> Any:
         if not index.is_whole:
@@ -290,8 +268,8 @@ class Jagged(Segmented):
         if lengths is None:
             return super().take(index)
         positions = as_positions(index.positions(len(lengths)))
-        taken = gather_spans(values, offsets[positions].long(), lengths[positions].long())
-        return taken.values if isinstance(index.known, int) else to_jagged(taken)
+        taken = segments.gather_spans(values, offsets[positions].long(), lengths[positions].long())
+        return taken.values if isinstance(index.known, int) else segments.to_jagged(taken)
 
     def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
         if self.stored() is None:
@@ -303,13 +281,13 @@ def _checked(values: Any, offsets: Any) -> Segments:
     is_dense = isinstance(values, np.ndarray) or (
         isinstance(values, Tensor) and values.layout is torch.strided and not values.is_nested
     )
-    if not (is_dense and is_number_sequence(values)):
+    if not (is_dense and basics.is_number_sequence(values)):
         raise BadArgument(
             TypeError,
             f"values must be a dense array of numbers with a dimension, got {brief(values)}. "
             "Ragged.from_rows takes a list of rows, or a jagged tensor.",
         )
-    refuse_masked([values, offsets])
+    basics.refuse_masked([values, offsets])
     given = numpy_copy(offsets) if isinstance(offsets, Tensor) else np.asarray(offsets)
     if given.ndim != 1 or not len(given):
         raise BadArgument(
@@ -329,11 +307,9 @@ def _checked(values: Any, offsets: Any) -> Segments:
         raise BadArgument(
             ValueError, f"offsets from {first} to {last} reach outside the {len(values)} values."
         )
-    if isinstance(offsets, Tensor) and offsets.dtype == torch.int64:
-        segments = with_offsets(values, offsets)
-    else:
-        segments = with_offsets(values, given.astype(np.int64, copy=False))
-    return segments if (first, last) == (0, len(values)) else segments.span(0, segments.rows)
+    is_kept = isinstance(offsets, Tensor) and offsets.dtype == torch.int64
+    stored = with_offsets(values, offsets if is_kept else given.astype(np.int64, copy=False))
+    return stored if (first, last) == (0, len(values)) else stored.span(0, stored.rows)
 
 
 class _RaggedNode(Node[Ragged[Any], int | None]):

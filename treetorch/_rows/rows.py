@@ -12,11 +12,11 @@ from .._padding.spec import Padding, paddings_for
 from .._tree.builds import flatten, unflatten, unflatten_many
 from .._tree.column import Column, CopiedColumn
 from .._tree.errors import BadArgument, Fault
-from .._tree.nodes.base import Purpose
+from .._tree.nodes.base import RESHAPE, ROWS, Purpose
 from .._tree.structure import Group, Structure, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef
 from .guesses import refuse_row_long_constants
-from .kinds import Classifier, leaf_of, purpose_along, require_rows, wrong_column_length
+from .kinds import Classifier, leaf_of, require_rows, wrong_column_length
 from .leaf import Leaf
 from .selection import Index
 
@@ -26,22 +26,21 @@ T = TypeVar("T")
 class Rows:
     """A flattened tree whose leaves, but for the constants, have `count` rows along `dim`."""
 
-    is_stored = True  # as a tree, of which views can be cut
+    is_stored = True  # whether `values` are the leaves of a tree as they are
+    _leaves: list[Leaf] | None = None
 
-    def __init__(
-        self,
-        values: list[Any],
-        structure: Structure,
-        count: int,
-        dim: int = 0,
-        leaves: list[Leaf] | None = None,
-    ) -> None:
+    def __init__(self, values: list[Any], structure: Structure, count: int, dim: int = 0) -> None:
         self.values, self.structure, self.count, self.dim = values, structure, count, dim
-        self._leaves = leaves
+
+    @classmethod
+    def of(cls, leaves: list[Leaf], structure: Structure, count: int, dim: int = 0) -> "Rows":
+        rows = cls([leaf.value for leaf in leaves], structure, count, dim)
+        rows._leaves = leaves
+        return rows
 
     @property
     def leaves(self) -> list[Leaf]:
-        """They are made when they are needed, which they are not if the kernel takes all values."""
+        """Made on first use, since nobody asks for them while the kernel takes all values."""
         if self._leaves is None:
             self._leaves = [leaf_of(value, self.dim) for value in self.values]
         return self._leaves
@@ -63,6 +62,12 @@ class Rows:
             kernels.finish(self.structure, attempt, take_leaf, self.leaves)
             share_offsets(taken, declined)
         return taken
+
+    def unless_ambiguous(self) -> "Rows":
+        """For a tree that a user gave. A piece that was cut from it has no doubt left to raise."""
+        if any(leaf.rank > 1 for leaf in self.leaves):
+            refuse_row_long_constants(self.structure, self.values, self.count)
+        return self
 
     def split(self, sizes: list[int]) -> list[Any]:
         """Trees of consecutive views."""
@@ -88,7 +93,7 @@ class Rows:
             raise BadArgument(ValueError, "pad needs the rows in dimension 0. Leave dim=0.")
         paddings = paddings_for(pad, self.structure)
         leaves = each_leaf(self.structure, _padded, self.leaves, paddings)
-        return type(self)([leaf.value for leaf in leaves], self.structure, self.count, 0, leaves)
+        return self.of(leaves, self.structure, self.count)
 
     def like(self, values: list[Any], count: int) -> "Rows":
         """Of what was taken from these rows, which needs no check."""
@@ -137,30 +142,16 @@ def rows_of_data(data: object, dim: int = 0) -> Rows:
 def as_rows(
     tree: object, dim: int = 0, purpose: Purpose | None = None, *, any_column: bool = False
 ) -> Rows:
-    return unless_ambiguous(flatten_rows(tree, dim, purpose, any_column=any_column))
-
-
-def flatten_rows(
-    tree: object, dim: int = 0, purpose: Purpose | None = None, *, any_column: bool = False
-) -> Rows:
     classifier = Classifier()
-    values, structure = flatten(tree, classifier.is_column, purpose or purpose_along(dim))
-    return checked_rows(values, structure, classifier, dim, any_column=any_column)
-
-
-def unless_ambiguous(rows: Rows) -> Rows:
-    """For a tree that a user gave. A piece that was cut from it has no doubt left to raise."""
-    if any(leaf.rank > 1 for leaf in rows.leaves):
-        refuse_row_long_constants(rows.structure, rows.values, rows.count)
-    return rows
+    values, structure = flatten(tree, classifier.is_column, purpose or (RESHAPE if dim else ROWS))
+    return checked_rows(values, structure, classifier, dim, any_column).unless_ambiguous()
 
 
 def checked_rows(
-    values: list[Any],
+    values: Group,
     structure: Structure,
     classifier: Classifier,
     dim: int = 0,
-    *,
     any_column: bool = False,
 ) -> Rows:
     """With `any_column`, a list of numbers is enough to tell the rows."""
@@ -183,7 +174,7 @@ def checked_rows(
                 )
             fault.prepend(paths[place])
             raise fault
-    return Rows(values, structure, counts[first], dim, leaves)
+    return Rows.of(leaves, structure, counts[first], dim)
 
 
 def rows_of_input(

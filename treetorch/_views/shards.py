@@ -14,7 +14,6 @@ from .._arrays import kernels
 from .._arrays.basics import as_positions, is_numeric, numpy_copy
 from .._arrays.dtypes import advice_on_joining, cast, cast_exactly, check_survives, common_dtype
 from .._arrays.join import check_shapes, with_blanks
-from .._arrays.kernels.shard_table import ShardTable
 from .._arrays.mapped import for_pickling
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
@@ -101,13 +100,11 @@ class PooledRows(Rows):
 
     def stored(self) -> dict[str, Any]:
         sharded = {n: x for n, x in enumerate(self.leaves) if isinstance(x, _Sharded)}
-        if not sharded:
-            return {**super().stored(), "copies": True}
-        spans = list(pairwise(next(iter(sharded.values())).value.bounds.tolist()))
+        bounds = next((x.value.bounds.tolist() for x in sharded.values()), [0, self.count])
         groups = [
             [for_pickling(part.value) for part in leaf.parts()]
             if place in sharded
-            else [leaf.take(rows_at(range(*span), copies=False)) for span in spans]
+            else [leaf.take(rows_at(range(*span), copies=False)) for span in pairwise(bounds)]
             for place, leaf in enumerate(self.leaves)
         ]
         jagged = [place for place, leaf in sharded.items() if type(leaf.model) is Jagged]
@@ -119,8 +116,7 @@ def restored_rows(stored: dict[str, Any]) -> Rows:
     """What has two meanings is not refused again: the release that stored it had accepted it."""
     structure = structure_in(stored["treedef"])
     if "leaves" in stored:
-        cls = PooledRows if stored.get("copies") else Rows
-        return cls(stored["leaves"], structure, stored["rows"])
+        return Rows(stored["leaves"], structure, stored["rows"])
     rows: Any = pooled(stored["shards"], structure)[0]
     for place in stored["jagged"]:
         rows.leaves[place].model = leaf_of(rows.leaves[place].model.value.to_nested())
@@ -148,7 +144,7 @@ def pooled(
         return leaf_of(chained(values) if first.has_rows else first.join(values, None))
 
     leaves = each_leaf(structure, pool, firsts, groups, paddings_for(pad, structure))
-    return PooledRows([x.value for x in leaves], structure, int(bounds[-1]), 0, leaves), counts
+    return PooledRows.of(leaves, structure, int(bounds[-1])), counts
 
 
 def _look_up(bounds: NumPyArray, index: Index) -> tuple[list[tuple[int, Index]], Index]:
@@ -169,7 +165,7 @@ class _Sharded(Leaf):
         self,
         leaves: list[Leaf],
         bounds: NumPyArray,
-        look_up: Callable[[Index], tuple[list[tuple[int, Index]], Index]],
+        look_up: Any,
         padding: Padding | None,
         promotes: bool,
     ) -> None:
@@ -177,11 +173,8 @@ class _Sharded(Leaf):
         values = [arrays[0] for arrays in given]
         values = list(with_blanks(values)) if promotes else values
         is_padded = len(given[0]) == 1 and len({array.shape[1:] for array in values}) > 1
-        self.padding, self.promotes, self.look_up = (
-            padding if is_padded else None,
-            promotes,
-            look_up,
-        )
+        self.padding = padding if is_padded else None
+        self.promotes, self.look_up = promotes, look_up
         blank = _blank_join(values, self.padding, promotes)
         blank_arrays = first.over(blank, *[offsets[:1] for offsets in given[0][1:]]).arrays()
         self.model = leaf_of(first.of_arrays(*blank_arrays))
@@ -191,7 +184,7 @@ class _Sharded(Leaf):
         ]
         stored = [part.arrays() for part in self._parts]
         are_private = all(own[0] is not array for own, array in zip(stored, values, strict=True))
-        super().__init__(ShardTable(blank_arrays, stored, bounds, are_private))
+        super().__init__(kernels.ShardTable(blank_arrays, stored, bounds, are_private))
 
     def count(self) -> Any:
         return self.value.count

@@ -15,6 +15,7 @@ from .._arrays.numbers import is_number_type, numbers_to_tensor
 from .._describe import dtype_and_shape
 from .._rows.join import Stacker
 from .._rows.kinds import leaf_of
+from .._rows.leaf import Leaf
 from .._rows.rows import as_rows
 from .._tree.builds import flatten, flatten_up_to, unflatten
 from .._tree.errors import BadArgument, Fault, brief, differs, structure_differs, verb
@@ -75,8 +76,16 @@ def _steps(xs: object, length: int | None) -> tuple[list[object], int]:
     if length not in (None, rows.count):
         raise BadArgument(ValueError, f"length is {length}, but xs has {rows.count} rows.")
     if not rows.count:
-        return [rows.build([leaf.blank_row() for leaf in rows.leaves])], 0
+        return [rows.build(list(map(_blank_row, rows.leaves)))], 0
     return rows.unbind(), rows.count
+
+
+def _blank_row(leaf: Leaf) -> object:
+    if not leaf.arrays():
+        return None if leaf.has_rows else leaf.value
+    values, *offsets = leaf.arrays()
+    shape = values.shape if offsets else values.shape[1:]  # a ragged row has no entries
+    return values.new_zeros(shape) if isinstance(values, Tensor) else np.zeros(shape, values.dtype)
 
 
 def _copied(tree: object) -> object:

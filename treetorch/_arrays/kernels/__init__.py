@@ -3,7 +3,7 @@
 The plain torch form of the operation then does the work, or raises the error.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import torch
@@ -22,7 +22,19 @@ Allocate = Callable[[tuple[int, ...], torch.dtype], Tensor | None]
 # The bytes of the fill, the multiple, the width or else -1, and whether it goes on the left.
 SegmentPadding = tuple[bytes, int, int, bool]
 
-_compiled: Any = compiled_module(f"{__package__}.compiled")
+
+class ShardTable:
+    """A leaf in shards, of which part `i` holds the rows from `bounds[i]` up to `bounds[i + 1]`.
+
+    A part is one array, or values and offsets. `model` has no rows, and is like the parts joined.
+    The kernel notes once where the parts lie, so it takes them only if they `are_private`: views
+    that nobody else can reshape or point elsewhere.
+    """
+
+    def __init__(self, model: Any, parts: list[Any], bounds: NumPyArray, are_private: bool) -> None:
+        self.model, self.bounds, self.count = model, bounds, int(bounds[-1])
+        self.arrays = [array for part in parts for array in part]
+        self.located: object = None if are_private else False
 
 
 class Sequences(Protocol):
@@ -33,6 +45,9 @@ class Sequences(Protocol):
     ndim: int
 
     def padded(self, width: int, fill: float, on_left: bool) -> Tensor | None: ...
+
+
+_compiled: Any = compiled_module(f"{__package__}.compiled")
 
 
 def declined(leaves: Sequence[object]) -> Attempt:
@@ -50,22 +65,10 @@ def gather(leaves: list[Any], idx: object, total: int = -1) -> Attempt:
     return attempt
 
 
-def gather_batches(
-    leaves: list[Any],
-    positions: Tensor | range,
-    total: int,
-    bounds: Iterable[int],
-    finish: Callable[[Attempt, int, int], object],
-    build: Callable[[Structure, list[Any]], object],
-    structure: Structure,
-) -> Iterator[Any] | None:
-    """The tree of each `gather` from one bound to the next, or None if it declines them all.
-
-    `finish` is called with an attempt and its bounds, to fill in the leaves that were declined.
-    """
-    if is_dynamo_compiling() or _compiled is None:
-        return None
-    return _compiled.Batches(leaves, positions, total, bounds, finish, build, structure)  # type: ignore[no-any-return]
+def gather_batches(leaves: list[Any], *arguments: object) -> Iterator[Any] | None:
+    """An iterator over the trees of many `gather`s, as `Batches` in `gather.pxi` describes it."""
+    is_off = is_dynamo_compiling() or _compiled is None
+    return None if is_off else _compiled.Batches(leaves, *arguments)
 
 
 def gather_segments(source: object, idx: object, padding: SegmentPadding | None) -> Any:
@@ -101,18 +104,13 @@ def measure(sequences: Group) -> Sequences | None:
 
 def write(pairs: list[Group], idx: object) -> bool:
     """`target[idx] = value` for each `[target, value]`. It writes all of them, or none."""
-    if is_dynamo_compiling() or _compiled is None:
-        return False
-    is_done: bool = _compiled.write(pairs, idx)
-    return is_done
+    return not (is_dynamo_compiling() or _compiled is None) and _compiled.write(pairs, idx)
 
 
 def shuffle(places: NumPyArray, bounds: NumPyArray, keys: NumPyArray) -> NumPyArray | None:
     """Where the computed shuffle takes each place. All three are vectors of int64."""
-    if is_dynamo_compiling() or _compiled is None:
-        return None
-    shuffled: NumPyArray | None = _compiled.shuffle(places, bounds, keys)
-    return shuffled
+    is_off = is_dynamo_compiling() or _compiled is None
+    return None if is_off else _compiled.shuffle(places, bounds, keys)
 
 
 def finish(

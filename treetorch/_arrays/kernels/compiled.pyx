@@ -22,7 +22,7 @@ import numpy
 import torch
 
 from ..._tree import torch_private
-from . import shard_table
+from ..kernels import ShardTable as ShardTableClass
 
 cdef extern from *:
     """

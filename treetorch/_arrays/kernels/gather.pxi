@@ -5,7 +5,11 @@ def gather(list leaves, idx, int64_t total):
 
 @cython.final
 cdef class Batches:
-    """`gather` from each bound to the next. Its tensors cannot grow, since those are quicker."""
+    """`gather` from each bound to the next, or without `idx` the views between them.
+
+    `finish(attempt, start, stop)` fills in the leaves that were declined, and `build(structure,
+    leaves)` makes the batch. The new tensors cannot grow, since such ones are quicker to make.
+    """
 
     cdef list leaves, declined
     cdef object idx, bounds, finish, build, structure
@@ -22,8 +26,8 @@ cdef class Batches:
     def __next__(self):
         cdef int64_t start = self.stop
         self.stop = next(self.bounds)
-        declined = self.declined
-        results = gather_span(self.leaves, self.idx, self.total, start, self.stop, False, declined)
+        declined, idx = self.declined, slice(start, self.stop) if self.idx is None else self.idx
+        results = gather_span(self.leaves, idx, self.total, start, self.stop, False, declined)
         if declined:
             self.declined = []
             self.finish((results, declined), start, self.stop)

@@ -1,7 +1,7 @@
 # To locate each shard for each batch would take longer than the copy. Nobody else has the views
 # that a `ShardTable` holds, so all that can change is where torch keeps the storage of one.
 
-cdef object ShardTable = shard_table.ShardTable, storage_words = torch_private.storage_words
+cdef object ShardTable = ShardTableClass, storage_words = torch_private.storage_words
 cdef uint64_t UNCHANGING = 0
 
 cdef struct Shard:
