@@ -39,7 +39,9 @@ pytestmark = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 
 
 def tree_of(kind, ids=IDS):
-    return {"id": torch.tensor(ids, dtype=torch.int64), "leaf": kind.make(ids), "unit": "m"}
+    """The leaves that come after it must not be affected by what it does with an index."""
+    numbers = torch.tensor(ids, dtype=torch.int64)
+    return {"id": numbers, "leaf": kind.make(ids), "after": numbers.numpy().copy(), "unit": "m"}
 
 
 def pieces_of(kind):
@@ -57,13 +59,13 @@ def stores_of(kind):
 
 def check(kind, found, ids):
     expected = tree_of(kind, ids)
-    assert (found["id"].tolist(), found["unit"]) == (ids, "m")
+    assert (found["id"].tolist(), found["after"].tolist(), found["unit"]) == (ids, ids, "m")
     assert in_python(found["leaf"]) == in_python(expected["leaf"])
     assert sort_of(found["leaf"]) == sort_of(expected["leaf"])
 
 
 def check_row(kind, found, number):
-    assert (found["id"].tolist(), found["unit"]) == (number, "m")
+    assert (found["id"].tolist(), found["after"].tolist(), found["unit"]) == (number, number, "m")
     assert in_python(found["leaf"]) == in_python(kind.make([number]))[0]
 
 

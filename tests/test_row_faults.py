@@ -28,6 +28,13 @@ def test_entries_are_copied_in(make):
     assert [row["seen"] for row in buffer["tags"]] == [[0], [0, 1], [0, 1, 2]]
 
 
+def test_an_array_as_one_entry_of_an_object_array():
+    entries = np.empty(2, object)
+    for idx in (0, (1, ...)):
+        tt.assign_(entries, idx, np.arange(2))
+    assert [entry.tolist() for entry in entries] == [[0, 1], [0, 1]]
+
+
 def test_a_plain_list_does_not_become_a_node():
     buffer = {"x": torch.zeros(2), "boxes": [None, None]}
     values = {"x": 1, "boxes": torch.ones(3)}
@@ -364,6 +371,9 @@ def test_errors_that_name_their_cause():
     for make, pad in itertools.product((torch.ones, np.ones), (None, 0)):
         trees = [{"x": make((2, 2)), "y": make(2)}] * 2
         tree_error(lambda: tt.cat(trees, dim=1, pad=pad), "no dimension 1", path=("y",))  # noqa: B023
+    jagged = R([[1], [2, 3]]).to_nested()
+    tree_error(lambda: tt.split(jagged, 1, dim=1), "differ in dimension 1")
+    tree_error(lambda: tt.cat([jagged, jagged], dim=1, pad=0), "jagged")
     one, other = R([[1], [2, 3]]), R([[1, 2], [3]])
     tree_error(lambda: tt.tree.map(torch.add, one, other), "lengths [2, 1] against [1, 2]")
 

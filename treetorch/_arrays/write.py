@@ -62,7 +62,7 @@ def plan_write(target: Any, key: Any, value: Any, written: Footprint) -> Write:
     if len(given) > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
         detail = f"{given} does not broadcast to {shape}. Reshape it."
         raise Fault("a value has the wrong shape", detail)
-    return functools.partial(operator.setitem, target, key, value if given else value[()])
+    return functools.partial(operator.setitem, target, parts if is_numpy else key, value)
 
 
 def _check_writable(target: Array) -> None:

@@ -139,7 +139,8 @@ class _Pool:
         del self.numbers[1:]
 
     def _read(self, rows: Rows, positions: Positions) -> Iterator[Any]:
-        return read_batches(rows.padded(self.pad), [even_plan(positions, self.batch_size)])
+        padded = rows.padded(self.pad if len(positions) else None)
+        return read_batches(padded, [even_plan(positions, self.batch_size)])
 
     def _joint_batch(self, pieces: list[Rows]) -> Iterable[Any]:
         """Of all their rows, if they have any. It checks that they suit each other."""

@@ -40,7 +40,7 @@ def corner(shape: Sequence[int], padded: Sequence[int], side: str) -> tuple[slic
 def pad_alike(arrays: Sequence[Any], padding: Padding, free_dim: int | None) -> Sequence[Any]:
     """Arrays of one dtype, padded to agree in every dimension but `free_dim`."""
     first, shapes = arrays[0], _shapes_of(arrays)
-    if free_dim is not None:
+    if free_dim is not None and shapes[0] != (0,):
         check_dimension(first, free_dim)
     axes = [a for a in range(first.ndim) if free_dim is None or a != free_dim % first.ndim]
     if not axes and padding.dim is not None:  # a `Pad` leaves alone one number a row
@@ -62,6 +62,7 @@ def pad_alike(arrays: Sequence[Any], padding: Padding, free_dim: int | None) -> 
 
 def _shapes_of(arrays: Sequence[Any]) -> list[tuple[int, ...]]:
     refuse_strided_nested(arrays)
+    refuse_jagged(arrays)
     shapes = [tuple(array.shape) for array in arrays]
     for position, shape in enumerate(shapes):
         if len(shape) != len(shapes[0]):
@@ -89,9 +90,7 @@ def _pad_plainly(samples: Group, padding: Padding) -> Padded:
         is_float = not joined.numel() and isinstance(padding.fill, float)
         [joined] = _in_one_dtype([joined.double() if is_float else joined], padding)
         return _scatter(joined, list(map(len, samples)), padding)
-    tensors = sample_tensors(samples, True)
-    refuse_jagged(tensors)
-    return _stack(_in_one_dtype(with_blanks(tensors), padding), padding)
+    return _stack(_in_one_dtype(with_blanks(sample_tensors(samples, True)), padding), padding)
 
 
 def _in_one_dtype(tensors: Sequence[Tensor], padding: Padding) -> Sequence[Tensor]:

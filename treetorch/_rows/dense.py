@@ -17,6 +17,7 @@ from .._arrays.write import Footprint, Write, plan_write
 from .._padding.arrays import pad_alike
 from .._padding.spec import Padding
 from .._tree.classes import ARRAY_TYPES
+from .._tree.errors import Fault
 from .._tree.structure import Group
 from .._tree.torch_private import version_of
 from .._tree.value_checks import TracedPlace
@@ -32,6 +33,8 @@ class Dense(Leaf):
         if getattr(array, "is_nested", False) or not -array.ndim <= dim < array.ndim:
             refuse_strided_nested([array])
             check_dimension(array, dim)
+            if type(array.shape[dim]) is not int:
+                raise Fault("a jagged tensor", f"its rows differ in dimension {dim}. Pad it first.")
         return array.shape[dim]
 
     def take(self, index: Index) -> Any:

@@ -23,15 +23,17 @@ Part = int | slice | Tensor | EllipsisType | None
 class Index:
     """What to take of each leaf. `index_of` makes one for a user, and `rows_at` for a loader."""
 
-    def __init__(self, parts: tuple[Part, ...]) -> None:
-        self.parts = parts
-        first = self.first = parts[0]
+    def __init__(self, parts: tuple[Part, ...], known: Positions | None = None) -> None:
+        first: Any = parts[0]
+        self.parts, self.first = parts, first
+        self.known: int | Positions | None = known  # what `wanted` gives, once it is worked out
         self.is_basic = len(parts) == 1 and type(first) in (int, slice)
-        self.copies = not self.is_basic and any(map(is_advanced, parts))
-        # Whether it takes whole rows, and adds no dimension: a vector, or else an integer.
-        is_tensor = len(parts) == 1 and isinstance(first, Tensor)
-        self.is_whole = self.is_basic or (is_tensor and first.ndim == self.copies)  # type: ignore[union-attr]
-        self.known: int | Positions | None = None  # what `wanted` gives, once it is worked out
+        self.copies = known is not None or (not self.is_basic and any(map(is_advanced, parts)))
+        # Whether it takes whole rows and adds no dimension, as a vector and an integer do.
+        is_tensor = known is None and len(parts) == 1 and isinstance(first, Tensor)
+        self.is_whole = (
+            first.ndim == self.copies if is_tensor else self.is_basic or known is not None
+        )
 
     def wanted(self, count: int, holder: str = "a Ragged") -> int | Positions:
         """What it takes of `count` rows, from 0 up. A range is of consecutive rows."""
@@ -50,10 +52,11 @@ class Index:
         return range(wanted, wanted + 1) if isinstance(wanted, int) else wanted
 
     def is_readable(self) -> bool:
-        """Whether `wanted` neither waits for a device nor hides the index from a tracer."""
-        first = self.first
-        is_plain = type(first) is Tensor and first.is_cpu and first.ndim == 1
-        return self.known is not None or (self.is_whole and is_plain and not is_intercepted())
+        """Whether it is a vector that can be read without a wait for a device, or past a tracer."""
+        if isinstance(self.known, Tensor):
+            return True
+        is_plain = type(self.first) is Tensor and self.first.is_cpu and self.first.ndim == 1
+        return self.is_whole and is_plain and not is_intercepted()
 
     def settled(self) -> "Index":
         """The same, with no memory that a write could change."""
@@ -82,9 +85,9 @@ def index_of(idx: object, count: int | None = None) -> Index:
 
 def rows_at(positions: Positions, copies: bool = True) -> Index:
     """For positions that are known to be in range. Without `copies`, a range gives views."""
-    is_run = isinstance(positions, range)
-    index = Index((slice(positions.start, positions.stop) if is_run else positions,))  # type: ignore[union-attr, arg-type]
-    index.known, index.copies = positions, copies
+    first = slice(positions.start, positions.stop) if isinstance(positions, range) else positions
+    index = Index((first,), positions)
+    index.copies = copies
     return index
 
 

@@ -67,8 +67,8 @@ class Shards(HoldsRows, View[T]):
     @verb
     def __init__(self, trees: Iterable[T]) -> None:
         groups, structure = flatten_many(inputs(trees), Classifier().are_columns, ROWS)
-        require_rows([value for group in groups for value in group])
         adopt_kinds(groups, range(len(groups)))
+        require_rows([value for group in groups for value in group])
         self._rows, counts = pooled(groups, structure)
         refuse_row_long_constants(structure, [x[0] for x in groups], max(counts), counts)
 
