@@ -127,7 +127,7 @@ def refuse_jagged(samples: Sequence[object]) -> None:
     if any(map(is_jagged, samples)):
         raise Fault(
             "a jagged tensor in a sample",
-            "its rows cannot be stacked or padded with those of the other samples. Name the "
+            "its rows cannot be stacked or padded with those of the other inputs. Name the "
             "field in ragged=[...] to get a Column, or make it a tt.Ragged.",
         )
 
@@ -157,7 +157,7 @@ def to_jagged(segments: Segments) -> Tensor:
     )
 
 
-def share_offsets(leaves: list[Any], places: Sequence[int]) -> None:
+def share_offsets(leaves: list[Any], places: Sequence[int]) -> list[Any]:
     """Give new jagged tensors of equal lengths one tensor of offsets, or torch cannot add them."""
     seen: dict[object, Tensor] = {}
     jagged = [place for place in places if is_jagged(leaves[place])] if len(places) > 1 else []
@@ -166,3 +166,4 @@ def share_offsets(leaves: list[Any], places: Sequence[int]) -> None:
         offsets = seen.setdefault((nested.device, *nested.offsets().tolist()), nested.offsets())
         if offsets is not nested.offsets() and nested.lengths() is None:
             leaves[place] = to_jagged(Segments(jagged_arrays(nested)[0], offsets))
+    return leaves

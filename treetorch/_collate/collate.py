@@ -155,8 +155,8 @@ def collate(
     groups, structure = flatten_many(inputs(samples), collator.is_leaf, RESHAPE, is_named)
     if is_plain and not (in_worker or rejoins or is_empty):
         return unflatten(structure, collator.collate(structure, groups))
-    ways: list[Any]
-    ways = paddings = paddings_for(pad, structure, pad_side, multiple)
+    paddings = paddings_for(pad, structure, pad_side, multiple)
+    ways: list[Any] = paddings
     if rules is not None:
         joins, paths = rules.for_leaves(structure, groups, paddings), leaf_paths(structure)
         ways = [a or b or rejoins.get(path) for a, b, path in zip(joins, ways, paths, strict=True)]
@@ -165,8 +165,7 @@ def collate(
         refuse_doubtful_rounding(structure, leaves, paddings, multiple)
     count, lengths = len(leaves), list(map(lengths_of, leaves, paddings)) if return_lengths else []
     leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves] + lengths
-    leaves = _shared(leaves) if in_worker else leaves
-    share_offsets(leaves, range(count) if rejoins else ())
+    leaves = share_offsets(_shared(leaves) if in_worker else leaves, range(count))
     batch = unflatten(structure, leaves[:count])
     result = (batch, unflatten(structure, leaves[count:])) if return_lengths else batch
     return unnamed(index)(result, []) if is_empty else result

@@ -167,7 +167,7 @@ class Segmented(Leaf):
     def count(self) -> Any:
         if self.dim != 0:
             raise Fault("a Ragged", f"its rows are in dimension 0, not {self.dim}. Call padded().")
-        return self.value._segments.rows if type(self.value) is Ragged else len(self.value)
+        return len(self.value)
 
     def arrays(self) -> Segments:
         return self.value._segments  # type: ignore[no-any-return]

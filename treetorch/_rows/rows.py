@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from .._arrays import kernels
 from .._arrays.mapped import for_pickling
 from .._arrays.memory import check_pieces
-from .._arrays.segments import share_offsets
+from .._arrays.segments import is_jagged, share_offsets
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
 from .._tree.builds import flatten, unflatten, unflatten_many
@@ -59,8 +59,7 @@ class Rows:
             attempt = kernels.gather(self.values, key, self.count)
         taken, declined = attempt = attempt or kernels.declined(self.values)
         if declined:
-            kernels.finish(self.structure, attempt, take_leaf, self.leaves)
-            share_offsets(taken, declined)
+            share_offsets(kernels.finish(self.structure, attempt, take_leaf, self.leaves), declined)
         return taken
 
     def unless_ambiguous(self) -> "Rows":
@@ -72,12 +71,10 @@ class Rows:
     def split(self, sizes: list[int]) -> list[Any]:
         """Trees of consecutive views."""
         pieces = each_leaf(self.structure, lambda leaf: leaf.cut(sizes), self.leaves)
-        if sum(leaf.rejoin is not None for leaf in self.leaves) > 1:
-            by_tree = [list(values) for values in zip(*pieces, strict=True)]
-            for values in by_tree:
-                share_offsets(values, range(len(values)))
-            return list(map(self.build, by_tree))
-        return unflatten_many(self.structure, pieces, len(sizes))
+        if sum(map(is_jagged, self.values)) < 2:
+            return unflatten_many(self.structure, pieces, len(sizes))
+        by_tree = map(list, zip(*pieces, strict=True))
+        return [self.build(share_offsets(values, range(len(values)))) for values in by_tree]
 
     def unbind(self) -> list[Any]:
         """A tree of views for each row."""

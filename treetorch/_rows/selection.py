@@ -30,10 +30,9 @@ class Index:
         self.is_basic = len(parts) == 1 and type(first) in (int, slice)
         self.copies = known is not None or (not self.is_basic and any(map(is_advanced, parts)))
         # Whether it takes whole rows and adds no dimension, as a vector and an integer do.
-        is_tensor = known is None and len(parts) == 1 and isinstance(first, Tensor)
-        self.is_whole = (
-            first.ndim == self.copies if is_tensor else self.is_basic or known is not None
-        )
+        self.is_whole = self.is_basic or known is not None
+        if known is None and len(parts) == 1 and isinstance(first, Tensor):
+            self.is_whole = first.ndim == (1 if self.copies else 0)
 
     def wanted(self, count: int, holder: str = "a Ragged") -> int | Positions:
         """What it takes of `count` rows, from 0 up. A range is of consecutive rows."""
@@ -52,7 +51,7 @@ class Index:
         return range(wanted, wanted + 1) if isinstance(wanted, int) else wanted
 
     def is_readable(self) -> bool:
-        """Whether it is a vector that can be read without a wait for a device, or past a tracer."""
+        """Whether it is a vector that we can read, with no device to wait for and no tracer."""
         if isinstance(self.known, Tensor):
             return True
         is_plain = type(self.first) is Tensor and self.first.is_cpu and self.first.ndim == 1
