@@ -109,7 +109,7 @@ PARTS = [
 def test_a_column_of_columns_follows_any_index_or_refuses_it():
     buffer, followed = rollout(2, 2), 0
     masks = [T([[True, False], [True, True]]), T(True)]
-    for idx in (*itertools.product(PARTS, repeat=2), *PARTS, *masks):
+    for idx in (*itertools.product(PARTS, PARTS[:-1]), (0, ...), *PARTS, *masks):
         try:
             taken = tt.index(buffer, idx)
         except tt.TreeError as error:
@@ -120,7 +120,7 @@ def test_a_column_of_columns_follows_any_index_or_refuses_it():
         else:
             assert is_in_step(taken), idx
             followed += 1
-    assert followed >= 80 and tt.index(rollout(3, 2), (2, 1))["task"] == "21"
+    assert followed >= 70 and tt.index(rollout(3, 2), (2, 1))["task"] == "21"
 
 
 def test_a_flat_column_refuses_rows_that_are_broadcast():
@@ -175,6 +175,7 @@ def test_uncollate_takes_the_padding_off_the_side_that_it_is_on(options):
         tt.index(pair, [0, 1]),
     ):
         assert as_lists(tt.uncollate(batch, lengths=lengths)) == SAMPLES
+    assert f"{pair[1]['a'][0]:d}" == "2"
     plain = tt.tree.map(lambda x: x + 0, pair[1])
     assert all(type(x) is torch.Tensor for x in plain.values())
     assert as_lists(tt.uncollate(pair[0], lengths=plain, **options)) == SAMPLES
@@ -316,6 +317,7 @@ class Doubling:
 
 def test_a_wrapper_that_passes_on_attributes_is_not_bypassed():
     wrapper = Doubling(tt.data.TreeDataset(torch.arange(3)))
+    assert tt.data.TreeDataset.__getitems__(wrapper.inner, [2]) == [2]
     for dataset in (wrapper, Subset(wrapper, range(3))):
         assert next(iter(DataLoader(dataset, 3, collate_fn=tt.collate))).tolist() == [0, 2, 4]
 

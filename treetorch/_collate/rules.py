@@ -41,9 +41,7 @@ class Rules:
             if not callable(join):
                 raise BadArgument(TypeError, f"using[{key!r}] is {brief(join)}, not a function.")
             (self.by_class if isinstance(key, type) else self.named)[key] = join
-        padded = (
-            [n for n, fill in pad.items() if fill is not None] if isinstance(pad, Mapping) else []
-        )
+        padded = [n for n in pad if pad[n] is not None] if isinstance(pad, Mapping) else []
         self.names = {**self.columns, **self.named}
         twice = [n for n in self.named if n in self.columns] + [
             n for n in padded if n in self.names

@@ -26,7 +26,14 @@ from .._tree.structure import Structure, each_leaf
 
 
 def _keeping_the_class(method: Any) -> Any:
-    return lambda self, *args, **kwargs: method(self, *args, **kwargs).as_subclass(LeftLengths)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = method(*args, **kwargs)
+        # Torch formats only a plain tensor as a number, and `deepcopy` asks for a 0-d new one.
+        return (
+            result.as_subclass(LeftLengths) if result.ndim or method is Tensor.new_empty else result
+        )
+
+    return call
 
 
 @final
@@ -54,10 +61,8 @@ torch.serialization.add_safe_globals([LeftLengths])
 def lengths_of(leaf: object, padding: Padding | None) -> Tensor | None:
     if type(leaf) is not Padded or padding is None:
         return None
-    sizes = list(leaf.sizes)
-    lengths = (
-        torch.tensor(sizes, device="cpu") if type(sizes[0]) is tuple else numbers_to_tensor(sizes)
-    )
+    sizes, are_shapes = list(leaf.sizes), type(leaf.sizes[0]) is tuple
+    lengths = torch.tensor(sizes, device="cpu") if are_shapes else numbers_to_tensor(sizes)
     return lengths.as_subclass(LeftLengths) if padding.side == "left" else lengths
 
 

@@ -1,9 +1,9 @@
 """Resolving `pad=` to one `Padding` for each leaf."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -189,9 +189,7 @@ class _Misfills:
         for position, (path, is_mask, given) in enumerate(self.fields):
             fill = 0 if is_mask else _no_class(dtype) if position == number else _IGNORED_LABEL
             name = path[0] if len(path) == 1 else tuple(path)
-            better[name] = (
-                dataclasses.replace(given, value=fill) if isinstance(given, Pad) else fill
-            )
+            better[name] = replace(given, value=fill) if isinstance(given, Pad) else fill
         shown = ", ".join([f"{k!r}: {'tt.' * isinstance(v, Pad)}{v!r}" for k, v in better.items()])
         meaning = "a part of the mask" if self.fields[number][1] else "a label"
         return Fault(

@@ -31,9 +31,7 @@ def leaf_of(value: object, dim: int = 0) -> Leaf:
         # Along another dimension, torch knows what to do with a jagged tensor.
         return Jagged(value) if dim == 0 and is_jagged(value) else Dense(value, dim)
     if isinstance(value, np.ndarray):
-        return (
-            Objects(value, dim) if is_object_array(value) and value.ndim == 1 else Dense(value, dim)
-        )
+        return (Objects if value.ndim == 1 and is_object_array(value) else Dense)(value, dim)
     if type(value) is list or isinstance(value, Column):
         return Listed(value, dim)
     return Segmented(value, dim) if type(value) is Ragged else Constant(value, dim)

@@ -59,6 +59,13 @@ def accelerate_loader_over(sampler: object) -> Any:
     return loader if any(one is sampler for one in found) else None
 
 
-def is_asked_through_a_wrapper() -> bool:
-    """In a property: whether another object looks it up to pass it off as its own."""
-    return sys._getframe(2).f_code.co_name in ("__getattr__", "__getattribute__")
+class UnlessPassedOn:
+    """Hides a method from a wrapper that passes on attributes, and has its own `__getitem__`."""
+
+    def __init__(self, method: Any) -> None:
+        self.method = method
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if sys._getframe(1).f_code.co_name in ("__getattr__", "__getattribute__"):
+            raise AttributeError(self.method.__name__)
+        return self.method.__get__(instance, owner)

@@ -1,7 +1,7 @@
 """A tree as a map-style dataset."""
 
 import copyreg
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from torch.utils.data import Dataset
@@ -14,7 +14,7 @@ from .._rows.selection import index_of
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
 from .._views.shards import HoldsRows, PooledRows
-from ._consumers import is_asked_through_a_wrapper
+from ._consumers import UnlessPassedOn
 
 T = TypeVar("T")
 
@@ -41,15 +41,10 @@ class TreeDataset(HoldsRows, Dataset[T]):
     def __getitem__(self, idx: object) -> T:
         return take_tree(self._rows, idx)  # type: ignore[no-any-return]
 
-    @property
-    def __getitems__(self) -> Callable[[Sequence[int]], Sequence[T]]:
-        # A wrapper that passes on its attributes has a `__getitem__` that must not be bypassed.
-        if is_asked_through_a_wrapper():
-            raise AttributeError("__getitems__")
-        return self._samples
-
-    def _samples(self, indices: Sequence[int]) -> Sequence[T]:
-        # Nor must a subclass that transforms its samples.
+    @UnlessPassedOn
+    @verb
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[T]:
+        # A subclass that transforms its samples must not be bypassed.
         if type(self).__getitem__ is not TreeDataset.__getitem__:
             return [self[position] for position in indices]
         rows = self._rows
@@ -61,8 +56,6 @@ class TreeDataset(HoldsRows, Dataset[T]):
         # Bare arrays go to functions such as `torch.stack`, which take only a real list.
         is_bare = rows.structure is None and samples.size and not samples.rejoins()
         return samples.data if is_bare else samples
-
-    _samples = verb(_samples, "TreeDataset")
 
 
 def _reduce_rows(rows: Rows) -> tuple[Any, ...]:
