@@ -66,7 +66,7 @@ class Padding(NamedTuple):
         axes = self._axes(len(shape), differing)
         for axis in differing:
             if axis not in axes:
-                position = next(n for n, size in enumerate(by_axis[axis]) if size != shape[axis])
+                position = [size != shape[axis] for size in by_axis[axis]].index(True)
                 raise differs(
                     position,
                     f"size {by_axis[axis][position]} against {shape[axis]} in dimension {axis} of "
