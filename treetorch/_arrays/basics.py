@@ -99,6 +99,8 @@ def numpy_copy(tensor: torch.Tensor) -> NumPyArray:
 def extent(array: Array) -> range:
     """The addresses from the lowest byte of a strided array to its highest."""
     if isinstance(array, torch.Tensor):
+        if array.is_contiguous():
+            return range(array.data_ptr(), array.data_ptr() + array.nbytes)
         first, strides = array.data_ptr(), [step * array.itemsize for step in array.stride()]
     else:
         first, strides = array.ctypes.data, list(array.strides)

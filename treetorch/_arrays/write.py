@@ -41,13 +41,13 @@ def plan_write(target: Any, key: Any, value: Any, written: Footprint) -> Write:
     """`target[key] = value`, to be done once every other write is checked too."""
     _check_writable(target)
     is_numpy, parts = isinstance(target, np.ndarray), key if isinstance(key, tuple) else (key,)
-    needs_grad = any(getattr(x, "requires_grad", False) for x in (target, value))
+    needs_grad = getattr(target, "requires_grad", False) or getattr(value, "requires_grad", False)
     is_recorded = needs_grad and not is_numpy and torch.is_grad_enabled()
     if is_recorded and not autograd_allows_writing(target):
         detail = "clone the array, or assign under torch.no_grad()."
         raise Fault("autograd forbids the write", detail)
     # With an ellipsis, NumPy gives an array even for one entry, which may have a shape of its own.
-    parts = parts if any(part is Ellipsis for part in parts) else (*parts, ...)
+    parts = parts if not is_numpy or any(part is Ellipsis for part in parts) else (*parts, ...)
     shape = tuple((target[parts] if is_numpy else indexable(target)[key]).shape)
     if not is_numeric(target):
         value = _as_entries(value, target.dtype, len(shape))
@@ -59,7 +59,7 @@ def plan_write(target: Any, key: Any, value: Any, written: Footprint) -> Write:
         target, value = (target, value) if needs_grad else (indexable(target), indexable(value))
     given = tuple(value.shape)
     pairs = zip(given[::-1], shape[::-1], strict=False)
-    if len(given) > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+    if given != shape and (len(given) > len(shape) or any(n not in (1, to) for n, to in pairs)):
         detail = f"{given} does not broadcast to {shape}. Reshape it."
         raise Fault("a value has the wrong shape", detail)
     return functools.partial(operator.setitem, target, parts if is_numpy else key, value)
@@ -74,7 +74,7 @@ def _check_writable(target: Array) -> None:
         problem = "it is sparse. Make it dense first."
     elif target.is_quantized:
         problem = "it is quantised. Dequantise it first."
-    elif any(s == 0 and n > 1 for s, n in zip(target.stride(), target.shape, strict=True)):
+    elif any(target.shape[axis] > 1 for axis, step in enumerate(target.stride()) if not step):
         problem = "it is expanded, so its rows share memory. Clone it first."
     else:
         problem = ""
@@ -83,6 +83,8 @@ def _check_writable(target: Array) -> None:
 
 
 def _as_numbers(value: object, dtype: torch.dtype) -> Tensor:
+    if type(value) is Tensor and value.dtype is dtype and basics.is_ordinary(value):
+        return value
     if isinstance(value, numbers.Number | np.bool_):
         value = np.asarray(value)
     is_special = isinstance(value, Tensor) and (value.is_nested or value.is_quantized)

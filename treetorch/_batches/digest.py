@@ -35,9 +35,8 @@ def _sketch(value: object) -> str:
         return str([_sketch(entry) for entry, _ in zip(value, range(_SAMPLED_ROWS), strict=False)])
     if isinstance(value, float):
         return f"{value:.2e}"
-    return (
-        repr(value) if isinstance(value, (str, bytes, numbers.Integral)) else type(value).__name__
-    )
+    is_exact = isinstance(value, (str, bytes, numbers.Integral))
+    return repr(value) if is_exact else type(value).__name__
 
 
 def _sketch_of_tensor(tensor: Tensor) -> str:

@@ -30,7 +30,7 @@ class Dense(Leaf):
 
     def count(self) -> Any:
         array, dim = self.value, self.dim
-        if getattr(array, "is_nested", False) or not -array.ndim <= dim < array.ndim:
+        if getattr(array, "is_nested", False) or not -(ndim := array.ndim) <= dim < ndim:
             refuse_strided_nested([array])
             check_dimension(array, dim)
             if type(array.shape[dim]) is not int:
@@ -39,6 +39,8 @@ class Dense(Leaf):
 
     def take(self, index: Index) -> Any:
         array, dim = self.value, self.dim and self.dim % self.value.ndim
+        if type(array) is Tensor and type(index.known) is Tensor and not index.is_basic:
+            return gather(array, index.known, dim)  # the usual case, without the extensions
         if index.copies and isinstance(array, np.memmap):
             array = np.asarray(array)  # a copy should not claim to be backed by a file
         if index.is_basic:

@@ -174,7 +174,8 @@ class _Sharded(Leaf):
         values = list(with_blanks(values)) if promotes else values
         is_padded = len(given[0]) == 1 and len({array.shape[1:] for array in values}) > 1
         self.padding = padding if is_padded else None
-        self.promotes, self.look_up = promotes, look_up
+        self.promotes = promotes and len({array.dtype for array in values}) > 1
+        self.look_up = look_up
         blank = _blank_join(values, self.padding, promotes)
         blank_arrays = first.over(blank, *[offsets[:1] for offsets in given[0][1:]]).arrays()
         self.model = leaf_of(first.of_arrays(*blank_arrays))
@@ -194,7 +195,8 @@ class _Sharded(Leaf):
         if taken is not None:
             return taken
         shards, places = self.look_up(index)
-        pieces = [self._promoted(self._parts[shard].take(own)) for shard, own in shards]
+        pieces = [self._parts[shard].take(own) for shard, own in shards]
+        pieces = list(map(self._promoted, pieces)) if self.promotes else pieces
         pieces = pieces or [self.model.over(*self.value.model).value]
         ordered = leaf_of(leaf_of(pieces[0]).join(pieces, self.padding)).take(places)
         return self.model.of_arrays(*leaf_of(ordered).arrays())
@@ -202,7 +204,7 @@ class _Sharded(Leaf):
     def _promoted(self, piece: object) -> object:
         leaf, model = leaf_of(piece), self.value.model[0]
         values, *offsets = leaf.arrays()
-        if not self.promotes or values.dtype == model.dtype:
+        if values.dtype == model.dtype:
             return piece
         if is_numeric(model):
             return leaf.of_arrays(cast(values, model.dtype, "Cast all shards alike."), *offsets)

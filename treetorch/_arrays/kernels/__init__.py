@@ -59,10 +59,8 @@ def gather(leaves: list[Any], idx: object, total: int = -1) -> Attempt:
 
     An integer or a slice gives views.
     """
-    if is_dynamo_compiling() or _compiled is None:
-        return declined(leaves)
-    attempt: Attempt = _compiled.gather(leaves, idx, total)
-    return attempt
+    is_off = is_dynamo_compiling() or _compiled is None
+    return declined(leaves) if is_off else _compiled.gather(leaves, idx, total)
 
 
 def gather_batches(leaves: list[Any], *arguments: object) -> Iterator[Any] | None:
@@ -76,25 +74,20 @@ def gather_segments(source: object, idx: object, padding: SegmentPadding | None)
 
     `source` is a pair of values and offsets, or a `ShardTable` of such pairs.
     """
-    if is_dynamo_compiling() or _compiled is None:
-        return None
-    return _compiled.gather_segments(source, idx, padding)
+    is_off = is_dynamo_compiling() or _compiled is None
+    return None if is_off else _compiled.gather_segments(source, idx, padding)
 
 
 def join(groups: Sequence[Group | None], stacks: bool) -> Attempt:
     """Each group of tensors, or of NumPy arrays, stacked or concatenated along dimension 0."""
-    if is_dynamo_compiling() or _compiled is None:
-        return declined(groups)
-    attempt: Attempt = _compiled.join(groups, stacks, False, None)
-    return attempt
+    is_off = is_dynamo_compiling() or _compiled is None
+    return declined(groups) if is_off else _compiled.join(groups, stacks, False, None)
 
 
 def collate(groups: Sequence[Group | None], allocate: Allocate | None = None) -> Attempt:
     """Each group of arrays or of numbers, stacked as a tensor."""
-    if is_dynamo_compiling() or _compiled is None:
-        return declined(groups)
-    attempt: Attempt = _compiled.join(groups, True, True, allocate)
-    return attempt
+    is_off = is_dynamo_compiling() or _compiled is None
+    return declined(groups) if is_off else _compiled.join(groups, True, True, allocate)
 
 
 def measure(sequences: Group) -> Sequences | None:
