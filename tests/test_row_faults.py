@@ -35,6 +35,16 @@ def test_an_array_as_one_entry_of_an_object_array():
     assert [entry.tolist() for entry in entries] == [[0, 1], [0, 1]]
 
 
+def test_an_entry_that_cannot_be_copied_is_treated_alike_beside_any_leaf():
+    endless = [torch.ones(1)]
+    endless.append(endless)
+    column = tt.Column([endless])
+    for beside in (torch.ones(1), R([[1]]), np.array(["a"])):
+        for data in ([beside, column], [column, beside], tt.data.Shards([[beside, column]])):
+            assert any(x[0] is endless for x in tt.index(data, [0]) if type(x) is tt.Column)
+            tree_error(lambda: next(tt.iter_batches(data, 1)), "cycle")  # noqa: B023
+
+
 def test_a_plain_list_does_not_become_a_node():
     buffer = {"x": torch.zeros(2), "boxes": [None, None]}
     values = {"x": 1, "boxes": torch.ones(3)}

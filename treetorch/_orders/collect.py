@@ -17,7 +17,7 @@ from .._padding.option import PadOption
 from .._rows.join import cat_groups, with_named_columns
 from .._rows.kinds import Classifier
 from .._rows.rows import checked_rows, rows_of_input
-from .._rows.selection import rows_at
+from .._rows.selection import index_of
 from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, Fault, unnamed
 from .._tree.names import listed_names
@@ -107,4 +107,4 @@ def _places_of_rows(rows: Tensor, share: Share) -> Tensor:
 def _taken(tree: object, places: Tensor) -> Any:
     classifier = Classifier()
     rows = checked_rows(*flatten(tree, classifier.is_column, ROWS), classifier)
-    return rows.build(rows.take(rows_at(places)))
+    return rows.build(rows.take(index_of(places)))

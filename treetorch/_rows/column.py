@@ -76,7 +76,7 @@ class Listed(_Entries):
     def take(self, index: Index) -> Any:
         parts = _in_python(index.parts, self.value)
         taken = _pick(self.value, [*[slice(None)] * self.axis, *parts])
-        return own_entries(taken, strict=index.known is not None) if index.copies else taken
+        return own_entries(taken, strict=index.is_strict) if index.copies else taken
 
     def is_alike(self, value: object) -> bool:
         return isinstance(value, Column) or (type(value) is list and not _holds_arrays(value))

@@ -27,6 +27,8 @@ class Index:
         first: Any = parts[0]
         self.parts, self.first = parts, first
         self.known: int | Positions | None = known  # what `wanted` gives, once it is worked out
+        # A loader refuses an entry of a column that it cannot copy, where `index` passes it on.
+        self.is_strict = known is not None
         self.is_basic = len(parts) == 1 and type(first) in (int, slice)
         self.copies = known is not None or (not self.is_basic and any(map(is_advanced, parts)))
         # Whether it takes whole rows and adds no dimension, as a vector and an integer do.

@@ -95,7 +95,9 @@ class PooledRows(Rows):
             positions = index.positions(self.count, "a Shards")
         except IndexError as error:
             raise located(error, ())  # noqa: B904 (it sets the cause)
-        taken = super().take(rows_at(positions), attempt)
+        copying = rows_at(positions)
+        copying.is_strict = index.is_strict
+        taken = super().take(copying, attempt)
         return self.like(taken, 1).take(index_of(0)) if isinstance(index.known, int) else taken
 
     def stored(self) -> dict[str, Any]:
