@@ -37,9 +37,8 @@ def join_arrays(
         if isinstance(values[0], Tensor):
             joined: Any = torch.stack(values, dim) if stacks else torch.cat(values, dim)
         else:
-            dtype: Any = np.result_type(*values) if values[0].dtype.kind in WRAPPING_KINDS else None
-            for array in () if dtype is None else values:
-                cast_exactly(array, dtype)  # or a time could wrap in the finest unit
+            if values[0].dtype.kind in WRAPPING_KINDS:
+                _check_common_unit(values)
             joined = np.stack(values, dim) if stacks else np.concatenate(values, dim)
     except ARRAY_ERRORS:
         _check_kinds(values)
@@ -75,6 +74,12 @@ def with_blanks(values: Sequence[Any], *, keeps_shapes: bool = False) -> Sequenc
         else:
             alike[position] = rows_in_class_of(model, model.new_empty(shape))
     return alike
+
+
+def _check_common_unit(arrays: Sequence[Any]) -> None:
+    dtype = np.result_type(*arrays)
+    for array in arrays:
+        cast_exactly(array, dtype)
 
 
 def _check_kinds(values: Sequence[Array]) -> None:

@@ -48,7 +48,8 @@ def for_pickling(leaf: Any) -> object:
         first, strides = leaf.ctypes.data, list(leaf.strides)
     else:
         return leaf
-    low, size = extent(leaf).start, len(extent(leaf))
+    span = extent(leaf)
+    low, size = span.start, len(span)
     if process not in _mappings_at_start:
         _mappings_at_start[process] = _unchanged_mappings()
     for addresses, filename, position, mode in _mappings_at_start[process]:

@@ -74,8 +74,10 @@ def _shapes_of(arrays: Sequence[Any]) -> list[tuple[int, ...]]:
 def pad_samples(samples: Group, padding: Padding) -> Padded:
     """One tensor of arrays with a dimension, or of lists of numbers."""
     padded = _by_kernel(samples, padding) if padding.pads_only_length else None
-    batch, sizes = padded or _pad_plainly(samples, padding)
-    return padded or Padded(in_class_of(samples, batch), sizes)
+    if padded is not None:
+        return padded
+    batch, sizes = _pad_plainly(samples, padding)
+    return Padded(in_class_of(samples, batch), sizes)
 
 
 def _pad_plainly(samples: Group, padding: Padding) -> Padded:
@@ -190,5 +192,7 @@ class SegmentPadder:
         if not segments.rows:
             return values.new_empty(0, *self.empty_shape)
         if self.padding.pads_only_length:
-            return _scatter(values.clone(), segments.lengths().tolist(), self.padding).batch
+            batch = _scatter(values, segments.lengths().tolist(), self.padding).batch
+            # Rows that need no fill come back as a view of the values.
+            return batch.clone() if batch.numel() == values.numel() else batch
         return _stack(Segments(values, segments.offsets).unbind(), self.padding).batch

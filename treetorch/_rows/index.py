@@ -48,8 +48,8 @@ def index(tree: T | View[T], idx: object) -> T:
     if not _suits_the_kernel(idx):
         first = idx[0] if isinstance(idx, tuple) and idx else idx
         selection = index_of(idx, as_rows(tree).count if type(first) is range else None)
-        if not selection.is_basic:
-            rows = as_rows(tree, 0, ROWS if selection.is_whole else RESHAPE)
+        if not selection.is_whole:
+            rows = as_rows(tree, 0, RESHAPE)
             return rows.build(rows.take(selection))  # type: ignore[no-any-return]
         idx = selection.first
     # The kernel takes only arrays of equal rows, so if it takes all, they need no other check.

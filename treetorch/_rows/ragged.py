@@ -20,8 +20,7 @@ from .._padding.option import Pad
 from .._padding.spec import Padding, padding_of
 from .._tree import registry
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
-from .._tree.equality import same
-from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, differs, located, unnamed, verb
+from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, located, unnamed, verb
 from .._tree.metadata import Metadata
 from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, Purpose
 from .._tree.structure import Group
@@ -264,9 +263,10 @@ class Jagged(Segmented):
     def take(self, index: Index) -> Any:
         if not index.is_whole:
             return Dense(self.value).take(index)
-        values, offsets, lengths = jagged_arrays(self.value)
+        lengths = self.value.lengths()
         if lengths is None:
             return super().take(index)
+        values, offsets, _ = jagged_arrays(self.value)
         positions = as_positions(index.positions(len(lengths)))
         taken = segments.gather_spans(values, offsets[positions].long(), lengths[positions].long())
         return taken.values if isinstance(index.known, int) else segments.to_jagged(taken)
@@ -323,12 +323,16 @@ class _RaggedNode(Node[Ragged[Any], int | None]):
         return (values,), Metadata(attrs=("values",), static={"offsets": offsets}, extra=count)
 
     def align(self, expected: Flat[int | None], found: Flat[int | None], position: int) -> Children:
-        wanted, offsets = expected[1].static["offsets"], found[1].static["offsets"]
-        if type(wanted) is type(offsets) and not same(wanted, offsets):
-            own, first = (reprlib.repr((x[1:] - x[:-1]).tolist()) for x in (offsets, wanted))  # type: ignore[index]
-            detail = f"its offsets give rows of the lengths {own} against {first}. Pad them first."
-            raise differs(position, detail)
-        return super().align(expected, found, position)
+        try:
+            return super().align(expected, found, position)
+        except Fault as fault:
+            pair: list[Any] = [metadata.static["offsets"] for _, metadata in (found, expected)]
+            if type(pair[0]) is type(pair[1]):
+                own, first = (reprlib.repr((x[1:] - x[:-1]).tolist()) for x in pair)
+                fault.detail = (
+                    f"its offsets give rows of the lengths {own} against {first}. Pad them first."
+                )
+            raise
 
     def unflatten(self, metadata: Metadata[int | None], children: Children) -> Ragged[Any]:
         (values,), offsets = children, metadata.static["offsets"]
