@@ -18,13 +18,15 @@ BROKEN.offsets[-1] = 9
 SHARDS = tt.data.Shards([[X[:4], N[:4], RAGGED]] * 2)
 PLACES, BOUNDS = np.arange(6), np.array([0, 2, 6])
 INPUTS = [X, N, ROWS, NUMBER, *LISTS, LISTS[0][0], X.dtype, N.dtype, type(NUMBER), RAGGED.offsets]
-INPUTS += [PLACES, BOUNDS]
+PACKS, CUTS = tt.data.Packs(RAGGED, 1, fit="cut"), np.array([[0, 2]])
+INPUTS += [PLACES, BOUNDS, CUTS]
 
 # For each kernel, a call that works, and those that it gives up at each stage.
 GOOD = {
     "index": lambda: tt.index([X, N], ROWS),
     "epoch": lambda: next(EPOCH),
     "shards and segments": lambda: (tt.index(SHARDS, ROWS), next(PADDED_EPOCH)),
+    "packs": lambda: (tt.index(PACKS, ROWS), kernels.runs_of(PLACES, BOUNDS), RAGGED[:, 1:]),
     "join": lambda: (tt.cat([[X, N], [X, N]]), tt.collate([(N, NUMBER, 7), (X, NUMBER, 0.5)])),
     "pad": lambda: tt.collate([(X, LISTS[0]), (X[:2], LISTS[1])], pad=0),
     "shuffle": lambda: kernels.shuffle(PLACES, BOUNDS, PLACES),
@@ -34,6 +36,7 @@ BAD = {
     "index": [lambda: tt.index([X, N], [0, 99]), lambda: tt.index([X, N], 99)],
     "epoch": [lambda: tt.index([X, N[:2]], ROWS)],
     "shards and segments": [lambda: tt.index(SHARDS, [0, 99]), lambda: BROKEN[ROWS]],
+    "packs": [lambda: tt.index(kernels.number_pieces(CUTS, PLACES, 1), 0)],
     "join": [lambda: tt.cat([X, X, N]), lambda: tt.collate([1, 2**70])],
     "pad": [lambda: tt.collate([[1], [2, 2**70]], pad=0), lambda: tt.collate(LISTS, pad=1j)],
     "shuffle": [lambda: tt.index(kernels.shuffle(PLACES + 1, BOUNDS, PLACES), 0)],

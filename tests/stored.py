@@ -67,6 +67,40 @@ def loader_of_sounds():
     return after_two_steps(loader)
 
 
+def documents():
+    """Token `k` of document `n` is `100 * n + k`."""
+    lengths = [n * n % 11 + n % 2 for n in range(30)]
+    rows = [[100 * n + k for k in range(length)] for n, length in enumerate(lengths)]
+    return {"n": torch.arange(30), "ids": tt.Ragged.from_rows(rows)}
+
+
+def views_under_way():
+    """For each stored order of views: a loader, and what tells the rows in a batch of it."""
+    data, views = documents(), tt.data
+    numbers, tokens = (lambda x: x["n"].tolist()), (lambda x: x.data["ids"].tolist())
+    pairs = {**data, "other": tt.index(data["ids"], range(29, -1, -1))}
+    sources = [views.Subset(data, slice(3)), views.Subset(data, slice(3, None))]
+    given = {
+        "subset": (views.Subset(data, [29, 4, 4, *range(9)]), numbers, {}),
+        "windows": (views.Windows(data, 3, stride=2, groups=data["n"] // 8), numbers, {}),
+        "best fit": (views.Packs(data, 12), tokens, {}),
+        "split": (views.Packs(data, 7, long="split"), tokens, {}),
+        "cut": (views.Packs(data, 12, fit="cut"), tokens, {}),
+        "mix": (views.Mix(sources, [0.4, 0.6], rows=19), numbers, {}),
+        "summed": (pairs, numbers, {"group_by": ["ids", "other"], "max_tokens": 40, "pad": 0}),
+    }
+    return {
+        name: (after_two_steps(tt.BatchLoader(view, 4, shuffle=True, seed=5, **options)), read)
+        for name, (view, read, options) in given.items()
+    }
+
+
+def views():
+    subset = tt.data.Subset(documents(), [7, 2, 9])
+    packs = tt.data.Packs(subset, 8, pad={"ids": tt.Pad(-1, dtype=torch.int16)}, long="truncate")
+    return [subset, packs, tt.data.Shards([tt.data.Windows(x, 2) for x in (subset, documents())])]
+
+
 def flat_tree():
     return {"layers": [Pair(A, "relu")], "ids": ragged(), "heads": 8}
 
@@ -104,6 +138,11 @@ def everything():
         "pad without a side": tt.Pad(-1),
         "shards of text": tt.data.Shards([["a"], ["b", "c"]]),
         "loader of sounds": loader_of_sounds(),
+        "views": views(),
+        "loaders of views": [loader for loader, _ in views_under_way().values()],
+        "mix": tt.data.Mix([B, B[:2]], [1, 3]),
+        "packed": tt.index(views()[1], [0]),
+        "pad that truncates": tt.Pad(-1, truncate=2, keep="end", dtype=torch.int8, mask="seen"),
         "torch structure": _pytree.tree_structure(registered()),
         "optree structure": optree.tree_structure(registered(), namespace=tt.NAMESPACE),
         "public": {

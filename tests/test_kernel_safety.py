@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import assert_equal, needs_kernels
-from hypothesis import example, given
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from twins import outcome_of, ran, watching
 
@@ -70,6 +70,41 @@ def test_offsets_that_were_overwritten(offsets, is_padded):
     pair, padding = (ragged.values, ragged.offsets), (bytes(8), 1, -1, False)
     taken = kernels.gather_segments(pair, [0, 1, 2], padding if is_padded else None)
     assert (taken is not None) == (0 <= offsets[0] <= offsets[1] <= offsets[2] <= offsets[3] <= 4)
+
+
+@given(st.lists(st.tuples(integers, integers), min_size=1, max_size=3))
+def test_any_cuts(cuts):
+    assume(all(-(2**63) <= bound < 2**63 for cut in cuts for bound in cut))
+    pair, rows = (torch.arange(5), torch.tensor([0, 1, 5])), [[1, 2, 3, 4], [0]]
+    taken = kernels.gather_segments(pair, [1, 0], None, np.array(cuts))
+    assert (taken is None) == (len(cuts) == 3)
+    expected = [x for row, cut in zip(rows, cuts * 2, strict=False) for x in row[slice(*cut)]]
+    assert taken is None or taken[0].tolist() == expected
+
+
+near = st.integers(-1, 5) | st.sampled_from([-(2**63), 2**63 - 1])
+
+
+@settings(max_examples=400)
+@given(st.lists(st.tuples(near, near), min_size=2, max_size=2), st.lists(near, max_size=3), near)
+@example([(1, 3), (0, 1)], [2], 3)
+@example([(1, 3), (0, 1)], [1, 0, 1], 2)
+def test_any_pieces_of_packs(cuts, counts, length):
+    pair, rows = (torch.arange(5) + 1, torch.tensor([0, 1, 5])), [[2, 3, 4, 5], [1]]
+    arguments = np.array(cuts), np.array(counts, np.int64)
+    packs = kernels.gather_segments(pair, [1, 0], (bytes(8), 1, length, False), *arguments)
+    numbered = kernels.number_pieces(*arguments, length)
+    if packs is not None and counts:
+        pieces = [row[slice(*cut)] for row, cut in zip(rows, cuts, strict=True)][: sum(counts)]
+        assert packs[packs > 0].tolist() == [token for piece in pieces for token in piece]
+        assert torch.equal(numbered[1] > 0, packs > 0)
+    assert numbered is None or numbered[0].shape == (len(counts), length)
+
+
+@given(st.lists(near, max_size=5), st.lists(near, max_size=5))
+def test_a_search_stays_within_any_starts(places, starts):
+    runs = kernels.runs_of(np.array(places, np.int64), np.array(starts, np.int64))
+    assert len(runs) == len(places) and all(0 <= run < max(len(starts), 1) for run in runs)
 
 
 @given(integers, integers, st.integers(0, 9))
@@ -206,6 +241,9 @@ def every_verb(pieces):
         lambda: tt.index(tt.data.Shards(pieces), [140, 3]),
         lambda: tt.Ragged(pieces[0], [0, 9, 64])[[1, 0]],
         lambda: tt.Ragged(pieces[0], [0, 9, 64]).padded(1),
+        lambda: (
+            tt.index(tt.data.Packs(tt.Ragged(pieces[0], [0, 9, 64]), 16, fit="cut"), [3, 0]).data
+        ),
     ]
 
 

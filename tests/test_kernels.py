@@ -450,10 +450,12 @@ def test_no_kernel_runs_where_torch_must_see_the_calls(name):
     def every_kernel():
         tt.index(x, 1), tt.cat([x, x]), tt.collate([x, x[:1]], pad=0), tt.assign_(x, 0, x[1])
         ragged[[1]]
+        assert tt.index(packs, [0]).segments.shape == (1, 4)
 
+    packs = tt.data.Packs(ragged, 4)
     with watching() as outcomes:
         INTERCEPTIONS[name](every_kernel)
-    del outcomes["shuffle"]  # it reads no tensor
+    del outcomes["shuffle"], outcomes["runs"]  # they read no tensor
     assert all(found and not any(found) for found in outcomes.values())
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import seeded, tree_error
-from leaves import KINDS, in_python, sequences, sort_of
+from leaves import KINDS, in_python, ragged, sequences, sort_of
 from torch.utils.data import DataLoader
 
 import treetorch as tt
@@ -48,13 +48,20 @@ def pieces_of(kind):
     return [tree_of(kind, ids) for ids in (IDS[:2], IDS[2:3], [], IDS[3:])]
 
 
+def restored(view):
+    """As from a pickle, which some tensors do not survive."""
+    again = object.__new__(type(view))
+    again.__setstate__(view.__getstate__())
+    return again
+
+
 def stores_of(kind):
+    """The rows of `IDS`: in a tree, in `Shards`, and in views that rearrange them."""
     shards = tt.data.Shards(pieces_of(kind))
-    shards_again = object.__new__(
-        tt.data.Shards
-    )  # as from a pickle, which some tensors do not survive
-    shards_again.__setstate__(shards.__getstate__())
-    return [tree_of(kind), shards, shards_again]
+    subset = tt.data.Subset(tree_of(kind, [8, *IDS[::-1]]), list(range(7, 0, -1)))
+    views = [tt.data.Subset(shards, slice(2)), tree_of(kind, IDS[2:3]), tree_of(kind, [])]
+    nested = tt.data.Shards([*views, tt.data.Subset(subset, [3, 4, 5, 6])])
+    return [tree_of(kind), shards, restored(shards), subset, restored(nested)]
 
 
 def check(kind, found, ids):
@@ -110,10 +117,14 @@ def test_split_and_join(kind):
 
 def test_loaders(kind):
     shuffled = [IDS[n] for n in torch.randperm(7, generator=seeded())]
-    for data in stores_of(kind):
+    computed = check_epoch(
+        kind, tt.iter_batches(stores_of(kind)[-1], 3, shuffle=True, generator=seeded())
+    )
+    assert computed not in (shuffled, IDS)
+    for data, order in zip(stores_of(kind), [shuffled] * 3 + [computed] * 2, strict=True):
         assert check_epoch(kind, tt.iter_batches(data, 3)) == IDS
         batches = tt.iter_batches(data, 3, shuffle=True, generator=seeded())
-        assert check_epoch(kind, batches) == shuffled
+        assert check_epoch(kind, batches) == order
         assert check_epoch(kind, tt.iter_batches(data, 3, indices=range(6, -1, -1))) == IDS[::-1]
         assert check_epoch(kind, tt.iter_batches(data, 3, device="cpu")) == IDS
         loader = tt.BatchLoader(data, 3, shuffle=True, seed=1)
@@ -156,6 +167,32 @@ def test_padding_and_grouping(kind):
             assert batch["leaf"].tolist() == padded and batch["leaf"].dtype == torch.int64
 
 
+def test_windows(kind):
+    spans = [IDS[start : start + 3] for start in (0, 2, 4)]
+    for data in stores_of(kind):
+        windows = tt.data.Windows(data, 3, stride=2)
+        for batch in (tt.index(windows, slice(None)), *tt.iter_batches(restored(windows), 3)):
+            assert (batch["id"].tolist(), batch["after"].tolist()) == (spans, spans)
+            assert in_python(batch["leaf"]) == [in_python(kind.make(ids)) for ids in spans]
+        if kind.has_sequences:
+            [batch] = tt.iter_batches(windows, 3, pad={"leaf": tt.Pad(-1, mask="seen")})
+            rows = [[row + [-1] * (2 - len(row)) for row in sequences(ids)] for ids in spans]
+            assert batch["leaf"].tolist() == rows
+            assert batch["seen"].tolist() == (batch["leaf"] > 0).tolist()
+
+
+def test_packs(kind):
+    is_tokens = "agged" in kind.name
+    for data in stores_of(kind) if is_tokens else [{**tree_of(kind), "ids": ragged(IDS)}]:
+        batch = tt.index(tt.data.Packs(data, 3), slice(None)).data
+        pieces = [[2, 1], [5, 4], [7]]
+        assert in_python(batch["id"]) == in_python(batch["after"]) == pieces
+        tokens = batch["leaf" if is_tokens else "ids"]
+        assert tokens.tolist() == [[2, 2, 1], [5, 5, 4], [7, 0, 0]] and batch["unit"] == "m"
+        if not is_tokens:
+            assert in_python(batch["leaf"]) == [in_python(kind.make(ids)) for ids in pieces]
+
+
 def test_assign(kind):
     if not kind.is_writable:
         tree = tree_of(kind)
@@ -183,11 +220,12 @@ def test_a_copy_owns_its_memory(kind):
         elif isinstance(array, list | np.ndarray):
             for entry in array:
                 overwrite(entry)
-            array[:] = [None] * len(array)
+            array[:] = None if isinstance(array, np.ndarray) else [None] * len(array)
 
-    tree, shards, _ = stores_of(kind)
-    taken = [tt.index(shards, 4), tt.index(shards, slice(None)), tt.index(tree, [4])]
+    tree, *views = stores_of(kind)
+    taken = [tt.index(view, idx) for view in views for idx in (4, slice(None), slice(3, 5))]
+    taken += [tt.index(tree, [4]), tt.index(tt.data.Windows(tree, 2), slice(None))]
     for copy in (*taken, *tt.iter_batches(tree, 7), *tt.rebatch([tree], 7), tt.cat([tree])):
         overwrite(copy["leaf"])
-    for data in (tree, shards):
+    for data in (tree, *views):
         check(kind, tt.index(data, slice(None)), IDS)

@@ -43,6 +43,16 @@ def test_a_view_goes_as_its_place_in_the_file(file, view, mode):
     assert np.array_equal(pickle.loads(sent)[:], array)
 
 
+def test_so_do_the_files_of_our_views(file):
+    array = np.load(file, "r")
+    documents = tt.data.Subset(tt.Ragged(array.ravel(), [0, 20_000, 60_000]), [1, 0])
+    windows, packs = tt.data.Windows(array, 500), tt.data.Packs(documents, 64, long="split")
+    for view in (tt.data.Shards([windows, windows]), packs):
+        sent = for_a_worker(view)
+        assert len(sent) < 4000
+        tt.tree.assert_close(pickle.loads(sent)[[700, 3]], tt.index(view, [700, 3]))
+
+
 def test_tensors_that_torch_has_mapped(tmp_path):
     x = torch.rand(9000, 6).bfloat16()
     data = {"x": x[:, 1:3], "ids": tt.Ragged(x, torch.arange(9001))}

@@ -23,7 +23,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=[*(f"v{n}" for n in range(1, 10)), "now"])
+@pytest.fixture(scope="module", params=[*(f"v{n}" for n in range(1, 11)), "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
@@ -169,6 +169,22 @@ def test_sides(loaded):
     pad = loaded["pad without a side"]
     assert tt.collate([[5, 6], [7]], pad=pad, pad_side="left")[1].tolist() == [-1, 7]
     assert tt.index(loaded["shards of text"], [2, 0]) == ["c", "a"]
+
+
+def test_views(loaded):
+    if "views" not in loaded:
+        pytest.skip("they came with version 10")
+    for view, expected in zip(loaded["views"], stored.views(), strict=True):
+        tt.tree.assert_close(tt.index(view, slice(None)), tt.index(expected, slice(None)))
+    tt.tree.assert_close(loaded["packed"], tt.index(stored.views()[1], [0]))
+    again = pickle.loads(pickle.dumps(loaded["loaders of views"]))
+    for loader, (expected, _) in zip(again, stored.views_under_way().values(), strict=True):
+        assert loader.state_dict() == expected.state_dict()
+        tt.tree.assert_close(list(loader), list(expected))
+    assert tt.cat(tt.BatchLoader(loaded["mix"], 3, seed=0)).bincount()[:2].min() >= 3
+    batch = tt.collate([{"x": [4, 5, 6]}, {"x": [7]}], pad=loaded["pad that truncates"])
+    assert_equal(batch["x"], torch.tensor([[5, 6], [7, -1]], dtype=torch.int8))
+    assert batch["seen"].tolist() == [[True, True], [True, False]]
 
 
 def test_a_device_and_a_later_dimension(loaded):

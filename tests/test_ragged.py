@@ -162,7 +162,7 @@ def test_only_whole_rows_along_dimension_0():
         lambda: tt.index(tree, (slice(None), 0)),
         lambda: tt.index(tree, None),
         lambda: tt.index(tree, torch.zeros(2, 2, dtype=torch.int64)),
-        lambda: tt.cat([tree, tree], dim=1),
+        lambda: tt.cat([tree, tree], dim=2),
         lambda: tt.split(tree, 1, dim=1),
         lambda: tt.stack([tree, tree], dim=1),
     ):

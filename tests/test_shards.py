@@ -144,8 +144,8 @@ def test_what_shards_do_not_serve():
         lambda: tt.cat([shards]),
         lambda: tt.split(shards, 1),
     ):
-        tree_error(call, "Shards are no tree")
-    tree_error(lambda: tt.iter_batches({"x": shards}, 1), "by themselves", path=("x",))
+        tree_error(call, "Shards is no tree")
+    tree_error(lambda: tt.iter_batches({"x": shards}, 1), "by itself", path=("x",))
     tree_error(lambda: tt.index(shards, (0, 0)), "whole rows")
     tree_error(lambda: tt.index(shards, [4]), "out of range")
     tree_error(lambda: Shards([{"x": X, "y": X}, {"x": X, "y": X[:1]}]), "input 1", path=("y",))

@@ -21,6 +21,10 @@ class Watched:
         self.outcomes[name] += [place not in declined for place in range(len(results))]
         return results, declined
 
+    def _result(self, name, result):
+        self.outcomes[name].append(result is not None)
+        return result
+
     def gather(self, *args):
         return self._attempt("gather", *args)
 
@@ -41,17 +45,19 @@ class Watched:
         )
 
     def gather_segments(self, *args):
-        result = self.compiled.gather_segments(*args)
-        self.outcomes["segments"].append(result is not None)
-        return result
+        return self._result("segments", self.compiled.gather_segments(*args))
 
     def join(self, *args):
         return self._attempt("join", *args)
 
     def shuffle(self, *args):
-        result = self.compiled.shuffle(*args)
-        self.outcomes["shuffle"].append(result is not None)
-        return result
+        return self._result("shuffle", self.compiled.shuffle(*args))
+
+    def runs_of(self, *args):
+        return self._result("runs", self.compiled.runs_of(*args))
+
+    def number_pieces(self, *args):
+        return self._result("pieces", self.compiled.number_pieces(*args))
 
     def write(self, *args):
         self.outcomes["write"].append(self.compiled.write(*args))
@@ -72,7 +78,7 @@ class Watched:
         return mock.Mock(padded=padded, **known)
 
 
-KERNELS = ("gather", "segments", "join", "pad", "write", "shuffle")
+KERNELS = ("gather", "segments", "join", "pad", "write", "shuffle", "runs", "pieces")
 
 
 @contextlib.contextmanager

@@ -6,11 +6,12 @@ from ._batches.loader import BatchLoader
 from ._batches.rebatch import rebatch
 from ._collate.allocate import allocate
 from ._collate.collate import collate
-from ._collate.uncollate import LeftLengths, uncollate
+from ._collate.uncollate import uncollate
 from ._describe import describe
 from ._mixin import TensorContainerMixin
 from ._move.convert import detach, from_numpy, pin_memory, to_numpy
 from ._move.move import to, to_
+from ._padding.lengths import LeftLengths
 from ._padding.option import Pad
 from ._pickles import name_publicly
 from ._rows.assign import assign_

@@ -15,7 +15,7 @@ from ._rows.ragged import ragged_of
 from ._rows.rows import Rows
 from ._tree.column import Column, CopiedColumn
 from ._tree.treedef import TreeDef
-from ._views.shards import restored_rows
+from ._views.view import restored_rows
 from .data import BatchSampler
 
 State = dict[str, Any]

@@ -1,6 +1,7 @@
 """Small things about tensors and NumPy arrays."""
 
 import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -70,6 +71,28 @@ def as_positions(positions: Positions) -> torch.Tensor:
         return positions
     start, step = positions.start, positions.step
     return torch.arange(start, start + len(positions) * step, step, device="cpu")
+
+
+def as_vector(positions: Positions | NumPyArray) -> NumPyArray:
+    """For our own positions. It may share their memory, which can then no longer grow."""
+    if isinstance(positions, torch.Tensor):
+        return positions.numpy()
+    if isinstance(positions, np.ndarray):
+        return positions
+    # NumPy finds the length in floating point, which is exact only for a whole number of steps.
+    stop = positions.start + len(positions) * positions.step
+    return np.arange(positions.start, stop, positions.step, dtype=np.int64)
+
+
+def sorting_order(numbers: NumPyArray, most: int) -> NumPyArray:
+    """A stable one, of numbers from 0 to `most`. NumPy sorts narrow ones in linear time."""
+    return numbers.astype(np.min_scalar_type(most)).argsort(kind="stable")
+
+
+def digest(vector: NumPyArray) -> str:
+    """A short name for its values, the same on every machine. States store it."""
+    little_endian = np.ascontiguousarray(vector, vector.dtype.newbyteorder("<"))
+    return hashlib.sha256(little_endian.data).hexdigest()[:16]
 
 
 def length_of(span: range) -> int:

@@ -1,5 +1,6 @@
 """Rows of different length that lie end to end in one array."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,13 +8,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._tree.classes import ARRAY_TYPES
+from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.errors import Fault, brief
-from .basics import as_tensor, gather, has_values, is_number_sequence, is_ordinary, numpy_copy
+from . import kernels
+from .basics import (
+    Positions,
+    as_positions,
+    as_tensor,
+    gather,
+    has_values,
+    is_number_sequence,
+    is_ordinary,
+    numpy_copy,
+)
 from .join import join_arrays, with_blanks
 from .numbers import join_number_lists, numbers_to_tensor
 
 _SHAPE_HINT = "The rows of a Ragged differ in their first dimension only. Use a tt.Column."
+_NO_END = 2**62
 _LONG_ROW = 256  # from this mean length on, a slice a row is quicker than an index for each value
 
 
@@ -43,10 +55,37 @@ class Segments(NamedTuple):
             return list(self.values.split_with_sizes(self.lengths().tolist()))
         return np.split(self.values, self.offsets[1:])[:-1]
 
-    def spans(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """The starts and the lengths of those rows."""
+    def spans(self, positions: Tensor, cuts: NumPyArray | None = None) -> tuple[Tensor, Tensor]:
+        """The starts and the lengths of those rows, or of the parts that `cuts` leave of them.
+
+        `cuts` has the bounds of a slice for each row, or one pair for all.
+        """
         starts, stops = (as_tensor(gather(self.offsets, p)) for p in (positions, positions + 1))
-        return starts.long(), (stops - starts).long()
+        return cut_spans(starts.long(), (stops - starts).long(), cuts)
+
+
+def cut_spans(starts: Tensor, lengths: Tensor, cuts: NumPyArray | None) -> tuple[Tensor, Tensor]:
+    if cuts is None:
+        return starts, lengths
+    first, last = (
+        torch.where(bound < 0, bound + lengths, bound).clamp(min=0).minimum(lengths)
+        for bound in as_tensor(cuts).to(lengths.device).unbind(1)
+    )
+    return starts + first, (last - first).clamp(min=0)
+
+
+def cuts_of(part: slice) -> NumPyArray:
+    """The bounds of a slice without a step, as the `cuts` of all rows."""
+    bounds = (part.start or 0, _NO_END if part.stop is None else part.stop)
+    return np.array([[max(min(operator.index(x), _NO_END), -_NO_END) for x in bounds]], np.int64)
+
+
+def take_segments(stored: Segments, wanted: Positions, cuts: NumPyArray | None = None) -> Segments:
+    """A copy of those rows."""
+    taken = kernels.gather_segments(stored, wanted, None, cuts)
+    if taken is not None:
+        return Segments(*taken)
+    return gather_spans(stored.values, *stored.spans(as_positions(wanted), cuts))
 
 
 def gather_spans(values: Any, starts: Tensor, lengths: Tensor) -> Segments:
@@ -79,16 +118,24 @@ def offsets_of(lengths: Tensor) -> Tensor:
     return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
 
 
-def places_of(starts: Tensor, lengths: Tensor) -> Tensor:
-    """Each start, and the numbers that follow it up to its length."""
-    places = (starts - (lengths.cumsum(0) - lengths)).repeat_interleave(lengths)
-    return places + torch.arange(len(places), device=places.device)
+def places_of(starts: Tensor, lengths: Tensor, step: int = 1) -> Tensor:
+    """Each start, and the numbers that follow it, as many as its length."""
+    places = starts.sub(lengths.cumsum(0) - lengths, alpha=step).repeat_interleave(lengths)
+    return places.add_(torch.arange(len(places), device=places.device), alpha=step)
 
 
 def join_segments(parts: Sequence[Segments]) -> Segments:
     lengths = [as_tensor(part.lengths()) for part in parts]
     values = join_arrays([part.values for part in parts], 0, hint=_SHAPE_HINT)
     return with_offsets(values, offsets_of(torch.cat(lengths)))
+
+
+def join_each_row(parts: Sequence[Segments]) -> Segments:
+    """Each row of the first part, followed by that row of the others."""
+    rows, joined = parts[0].rows, join_segments(parts)
+    in_turn = torch.arange(joined.rows, device="cpu").view(len(parts), rows).T.flatten()
+    values, offsets = take_segments(joined, in_turn)
+    return Segments(values, beside(offsets[:: len(parts)], values, copy=True))
 
 
 def segments_of_rows(rows: list[Any]) -> Segments:

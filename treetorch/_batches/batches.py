@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_generator, integer, usable_device
-from .._orders.order import Given, Order, Sequential
+from .._orders.order import Given, Order, Sequential, Shuffled, drawn_seed
 from .._orders.shares import Batching, share_of
 from .._orders.torch_shuffle import permutation
 from .._padding.option import PadOption
 from .._rows.rows import Rows, View, rows_of_data
-from .._rows.selection import Index, normalise
+from .._rows.selection import as_index_tensor, chosen_rows
 from .._tree.classes import Array
-from .._tree.errors import BadArgument, Fault, brief, named_lazily, verb
+from .._tree.errors import BadArgument, Fault, named_lazily, verb
 from .._tree.structure import each_leaf
 from .reading import read_batches
 
@@ -54,9 +54,10 @@ def iter_batches(
     memory of its own.
 
     Args:
-        data: A tree whose arrays and columns have the same number of rows, or `Shards`.
+        data: A tree whose arrays and columns have the same number of rows, or a view of `tt.data`.
         batch_size: Rows in a batch.
-        shuffle: Take the rows in the order of `torch.randperm(n, generator=generator)`.
+        shuffle: Take the rows in the order of `torch.randperm(n, generator=generator)`. A
+            `Subset`, `Windows` or `Packs` gets an order that is computed as it is needed.
         generator: The source of that order. A CPU generator works with data on any device.
         drop_last: Leave out a last batch that is not full.
         dim: The dimension that holds the rows.
@@ -81,36 +82,35 @@ def iter_batches(
         raise BadArgument(ValueError, "indices give the order, so shuffle them instead.")
     if not copy and (shuffle or indices is not None or isinstance(data, View)):
         raise BadArgument(
-            ValueError, "shuffled rows, indices and Shards cannot be views. Leave copy=True."
+            ValueError,
+            "shuffled rows, indices, and the rows of Shards or another view are copies. Leave "
+            "copy=True.",
         )
-    rows = nonempty_rows(data, integer("dim", dim)).padded(pad)
-    device = usable_device(device)
-    if shuffle:
-        order: Order = Given(rows.count, permutation(rows.count, generator))
+    source = nonempty_rows(data, integer("dim", dim))
+    rows, device, seed = source.padded(pad), usable_device(device), 0
+    if shuffle and source.is_rearranged:
+        order: Order = Shuffled(rows.count)
+        seed = drawn_seed(generator)
+    elif shuffle:
+        order = Given(rows.count, permutation(rows.count, generator))
+    elif indices is not None:
+        order = Given(rows.count, as_index_tensor(chosen_rows("indices", indices, rows.count)))
     else:
-        order = Sequential(rows.count) if indices is None else _chosen(indices, rows.count)
-    share = share_of(order, Batching(batch_size, bool(drop_last)))
+        order = Sequential(rows.count)
+    share = share_of(order, Batching(batch_size, bool(drop_last)), seed=seed)
     steps = read_batches(rows, share.plans(), device, copy)
     batches: Any = Batches(named_lazily("iter_batches", steps))
     batches.total = share.steps
     return batches  # type: ignore[no-any-return]
 
 
-def _chosen(indices: object, count: int) -> Given:
-    vector = normalise(indices, count)
-    if not (isinstance(vector, Tensor) and vector.ndim == 1):
-        raise BadArgument(TypeError, f"indices must be a vector of rows, got {brief(indices)}.")
-    try:
-        positions: Any = Index((vector,)).wanted(count)
-    except IndexError as error:
-        raise Fault("bad indices", f"{error}.") from error
-    return Given(count, positions.clone())
-
-
 def nonempty_rows(data: object, dim: int = 0) -> Rows:
     rows = rows_of_data(data, dim)
     if not rows.count:
-        raise Fault("no rows", "the arrays are empty, so there is nothing to batch.")
+        cause = (
+            f"the {type(data).__name__} has none" if rows.is_rearranged else "the arrays are empty"
+        )
+        raise Fault("no rows", f"{cause}, so there is nothing to batch.")
     each_leaf(rows.structure, _refuse_compressed, rows.values)
     return rows
 

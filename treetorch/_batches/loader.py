@@ -10,6 +10,7 @@ import torch
 from .._arguments import check_device, usable_device
 from .._orders.epochs import Epochs
 from .._orders.grouped import Grouped
+from .._orders.mix import Mix
 from .._orders.options import order_for
 from .._orders.order import Order
 from .._orders.shares import Share
@@ -17,10 +18,10 @@ from .._padding.option import PadOption
 from .._rows.rows import View
 from .._tree.classes import Array
 from .._tree.errors import verb
-from .._views.shards import restored_rows
+from .._views.view import restored_rows
 from .batches import nonempty_rows
 from .digest import digest_of
-from .grouping import grouping_for
+from .grouping import groupings_for
 from .reading import read_batches
 
 T = TypeVar("T")
@@ -34,7 +35,7 @@ class BatchLoader(Epochs, Generic[T]):
     or with `group_by` the batches, so a state resumes on any world size.
 
     Args:
-        data: A tree or `Shards`, as for `iter_batches`. Every rank passes all of it.
+        data: A tree or a view, as for `iter_batches`, or a `Mix`. Every rank passes all of it.
         batch_size: Rows in a batch, on each rank. With `max_tokens`, the most rows.
         shuffle: Reshuffle each epoch.
         seed: The same on every rank. By default it is drawn from torch's generator when the loader
@@ -54,8 +55,8 @@ class BatchLoader(Epochs, Generic[T]):
         pad: As for `iter_batches`.
         group_by: The name or path of a `Ragged` or a column of sequences. Rows of like length in
             it share a batch. That is their size in the dimension that is padded, or that differs.
-            Without `shuffle`, the longest come first.
-        max_tokens: The most that a batch may hold of that field: rows times padded length, or the
+            A list of names groups by the sum. Without `shuffle`, the longest come first.
+        max_tokens: The most that a batch may hold of those fields: rows times padded length, or the
             sum of the lengths if `pad` does not cover it.
         weights: A number for each row. An epoch draws as many rows as there are, with replacement
             and in proportion to these, whatever `shuffle` says.
@@ -82,7 +83,7 @@ class BatchLoader(Epochs, Generic[T]):
     @verb
     def __init__(
         self,
-        data: T | View[T],
+        data: T | View[T] | Mix[T],
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
@@ -93,30 +94,30 @@ class BatchLoader(Epochs, Generic[T]):
         world_size: int | None = None,
         uneven: Literal["pad", "drop", "exact"] | None = None,
         pad: PadOption = None,
-        group_by: Hashable | None = None,
+        group_by: Hashable | list[Hashable] | None = None,
         max_tokens: int | None = None,
         weights: Array | Sequence[float] | None = None,
     ) -> None:
-        self._rows, self._pad = nonempty_rows(data), copy.copy(pad)
+        self._rows, mix = (
+            (data._rows, data._order) if isinstance(data, Mix) else (nonempty_rows(data), None)
+        )
+        self._pad = copy.copy(pad)
         check_device(device)
         self._device = device
         with_padding = self._rows.padded(pad)
-        lengths, padded = None, False
-        if group_by is not None:
-            grouping = grouping_for(
-                self._rows, with_padding, group_by, counts_tokens=bool(max_tokens)
-            )
-            lengths, padded, self._shared_size = grouping
+        fields = groupings_for(self._rows, with_padding, group_by, counts_tokens=bool(max_tokens))
+        self._shared_size = fields[0].shared_size if len(fields) == 1 else None
         order = order_for(
             self._rows.count,
             batch_size,
             shuffle=shuffle,
             drop_last=drop_last,
-            lengths=lengths,
+            lengths=[field.lengths for field in fields],
             max_tokens=max_tokens,
-            padded=padded,
+            padded=any(field.is_padded for field in fields),
             weights=weights,
             lengths_option="group_by",
+            mix=mix,
         )
         super().__init__(order, batch_size, drop_last, uneven, seed, rank, world_size)
 
@@ -129,7 +130,11 @@ class BatchLoader(Epochs, Generic[T]):
         )
 
     def _data_digest(self) -> str:
-        return digest_of(self._rows)
+        return f"{digest_of(self._rows)} {self._view}"
+
+    @property
+    def _view(self) -> str | None:
+        return self._rows.identity
 
     def _order_of(self, state: Mapping[str, Any]) -> Order:
         """A stored run may have grouped these rows by their first dimension. It goes on so."""
@@ -137,7 +142,7 @@ class BatchLoader(Epochs, Generic[T]):
         if self._shared_size is None or own["lengths"] == state.get("lengths"):
             return self._built_order
         options = {**own["budget"], "shuffle": own["shuffle"]}
-        earlier = Grouped.of(np.full(own["rows"], self._shared_size, np.int64), **options)
+        earlier = Grouped.of(np.full((1, own["rows"]), self._shared_size, np.int64), **options)
         return earlier if earlier.lengths_digest == state.get("lengths") else self._built_order
 
     def _stored(self) -> dict[str, Any]:

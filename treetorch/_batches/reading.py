@@ -15,7 +15,6 @@ from .._orders.shares import Plan
 from .._rows.kinds import WITH_ROWS
 from .._rows.rows import Rows
 from .._rows.selection import rows_at
-from .._tree.builds import unflatten, unflatten_in_a_loop
 from .._tree.structure import Structure
 
 
@@ -23,11 +22,14 @@ def read_batches(
     rows: Rows, plans: Iterable[Plan], device: torch.device | None = None, copies: bool = True
 ) -> Iterator[Any]:
     """Without `copies`, there must be one plan, which takes all rows in turn."""
+    if not rows.is_stored:
+        plans = chain.from_iterable(map(Plan.in_parts, plans))
     return chain.from_iterable(_read_plan(rows, plan, device, copies) for plan in plans)
 
 
 def _read_plan(rows: Rows, plan: Plan, device: torch.device | None, copies: bool) -> Iterator[Any]:
-    positions, values, structure = plan.positions, rows.values, rows.structure
+    rows, positions = rows.resolved(plan.positions)
+    values, structure = rows.values, rows.structure
     if isinstance(positions, Tensor):
         stored = [leaf.value for leaf in rows.leaves if leaf.has_rows]
         homes = {x.device if isinstance(x, Tensor) else "cpu" for x in stored}
@@ -36,7 +38,7 @@ def _read_plan(rows: Rows, plan: Plan, device: torch.device | None, copies: bool
     def finish(attempt: kernels.Attempt, start: int, stop: int) -> list[Any]:
         return rows.take(rows_at(positions[start:stop], copies), attempt)
 
-    build = unflatten_in_a_loop() if device is None else functools.partial(_deliver, device)
+    build = rows.builder() if device is None else functools.partial(_deliver, device, rows)
     idx, bounds = positions if copies else None, chain(plan.starts, [len(positions)])
     batches = kernels.gather_batches(values, idx, rows.count, bounds, finish, build, structure)
     if batches is None or rows.dim:
@@ -44,11 +46,11 @@ def _read_plan(rows: Rows, plan: Plan, device: torch.device | None, copies: bool
     return batches
 
 
-def _deliver(device: torch.device, structure: Structure, leaves: list[object]) -> Any:
+def _deliver(device: torch.device, rows: Rows, _: Structure, leaves: list[object]) -> Any:
     if device.type == "cuda":
         leaves = _copy_beside_the_step(leaves, device)
     moved = [to_leaving_input(x, device) if isinstance(x, WITH_ROWS) else x for x in leaves]
-    return unflatten(structure, moved)
+    return rows.build(moved)
 
 
 @functools.cache

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from itertools import islice
 from typing import Any, Literal, TypeVar, overload
 
+import numpy as np
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
@@ -13,8 +14,9 @@ from .._arrays.basics import as_tensor, is_number_sequence
 from .._arrays.segments import share_offsets
 from .._arrays.shared_memory import share
 from .._padding.arrays import Padded
+from .._padding.masks import mask_of, wants_masks, with_masks
 from .._padding.option import PadOption, Side
-from .._padding.spec import paddings_for
+from .._padding.spec import Padding, paddings_for
 from .._rows.index import index
 from .._rows.kinds import leaf_of
 from .._rows.ragged import Ragged
@@ -30,7 +32,7 @@ from .guesses import refuse_doubtful_rounding
 from .leaf import LeafCollator
 from .rules import Join, Rules, added_to_torch_map, is_flag
 from .samples import LazySamples
-from .uncollate import lengths_of
+from .uncollate import lengths_of, mask_lengths_of
 
 K = TypeVar("K")
 
@@ -163,12 +165,36 @@ def collate(
     leaves = collator.collate(structure, groups, ways)
     if multiple > 1:
         refuse_doubtful_rounding(structure, leaves, paddings, multiple)
-    count, lengths = len(leaves), list(map(lengths_of, leaves, paddings)) if return_lengths else []
-    leaves = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves] + lengths
-    leaves = share_offsets(_shared(leaves) if in_worker else leaves, range(count))
-    batch = unflatten(structure, leaves[:count])
-    result = (batch, unflatten(structure, leaves[count:])) if return_lengths else batch
+    result = _built(structure, leaves, paddings, return_lengths, in_worker)
     return unnamed(index)(result, []) if is_empty else result
+
+
+def _built(
+    structure: Structure,
+    leaves: list[Any],
+    paddings: list[Padding | None],
+    return_lengths: bool,
+    in_worker: bool,
+) -> Any:
+    """The batch with its masks, and if asked for, the lengths of both."""
+    batch = [leaf.batch if type(leaf) is Padded else leaf for leaf in leaves]
+    masks = list(map(_mask_of, leaves, paddings)) if wants_masks(paddings) else []
+    parts: list[list[Any]] = [batch, masks]
+    if return_lengths:
+        lengths = list(map(lengths_of, leaves, paddings))
+        parts += [lengths, list(map(mask_lengths_of, lengths, paddings)) if masks else []]
+    if in_worker:
+        shared = iter(_shared([leaf for part in parts for leaf in part]))
+        parts = [list(islice(shared, len(part))) for part in parts]
+    tree = with_masks(structure, share_offsets(parts[0], range(len(batch))), paddings, parts[1])
+    return (tree, with_masks(structure, parts[2], paddings, parts[3])) if return_lengths else tree
+
+
+def _mask_of(leaf: object, padding: Padding | None) -> object:
+    if type(leaf) is not Padded or padding is None or padding.mask is None:
+        return None
+    sizes = np.array(leaf.sizes).reshape(len(leaf.sizes), -1)
+    return mask_of(leaf.batch, padding, lambda axis: sizes[:, axis])
 
 
 def _checked_multiple(pad: PadOption, side: str, multiple: int | None) -> int:

@@ -88,6 +88,9 @@ class LeafCollator(HiddenArrays):
         is_list = type(first) is list and self._are_sequences(values)
         if way is not None and (is_list or is_number_sequence(first)):
             return pad_samples(values, way)
+        if way is not None and way.is_own and way.dtype:
+            numbers = self._leaf(values, None)
+            return way.cast(numbers) if isinstance(numbers, torch.Tensor) else numbers
         if is_number_type(type(first)):
             if all(map(is_number_type, set(map(type, values)))):
                 return numbers_to_tensor(values)
@@ -121,8 +124,10 @@ class LeafCollator(HiddenArrays):
 
 
 def _for_kernel(values: Group, way: Padding | Join | None) -> Group | None:
-    is_padded = way is not None and isinstance(values[0], ARRAY_TYPES) and values[0].ndim
-    return None if is_padded or callable(way) else values
+    if way is None:
+        return values
+    is_padded = isinstance(values[0], ARRAY_TYPES) and values[0].ndim
+    return None if is_padded or callable(way) or way.dtype else values
 
 
 def _all_equal(values: Group, key: Callable[[object], object]) -> bool:

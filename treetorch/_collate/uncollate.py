@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any, final
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +11,7 @@ from .._arguments import choice
 from .._arrays.numbers import numbers_to_tensor
 from .._arrays.subclasses import rows_in_class_of
 from .._padding.arrays import Padded, corner
+from .._padding.lengths import LeftLengths
 from .._padding.option import PadOption, Side
 from .._padding.spec import Padding, paddings_for
 from .._rows.dense import Dense
@@ -25,45 +26,21 @@ from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Structure, each_leaf
 
 
-def _keeping_the_class(method: Any) -> Any:
-    def call(*args: Any, **kwargs: Any) -> Any:
-        result = method(*args, **kwargs)
-        # Torch formats only a plain tensor as a number, and `deepcopy` asks for a 0-d new one.
-        return (
-            result.as_subclass(LeftLengths) if result.ndim or method is Tensor.new_empty else result
-        )
-
-    return call
-
-
-@final
-class LeftLengths(Tensor):
-    """The lengths that `collate` gives for a field that it padded on the left.
-
-    From this class `uncollate` learns the side. Moving, copying and indexing keep it, and any
-    computation gives a plain tensor.
-
-    Examples:
-        >>> tt.collate([[5, 6], [7]], pad=0, pad_side="left", return_lengths=True)
-        (tensor([[5, 6], [0, 7]]), LeftLengths([2, 1]))
-    """
-
-    __torch_function__ = torch.nn.Parameter.__torch_function__  # which is to do nothing
-    to, cpu, cuda = map(_keeping_the_class, (Tensor.to, Tensor.cpu, Tensor.cuda))
-    clone, detach = map(_keeping_the_class, (Tensor.clone, Tensor.detach))
-    pin_memory, new_empty = map(_keeping_the_class, (Tensor.pin_memory, Tensor.new_empty))
-    __getitem__ = _keeping_the_class(Tensor.__getitem__)
-
-
-torch.serialization.add_safe_globals([LeftLengths])
-
-
 def lengths_of(leaf: object, padding: Padding | None) -> Tensor | None:
     if type(leaf) is not Padded or padding is None:
         return None
     sizes, are_shapes = list(leaf.sizes), type(leaf.sizes[0]) is tuple
     lengths = torch.tensor(sizes, device="cpu") if are_shapes else numbers_to_tensor(sizes)
     return lengths.as_subclass(LeftLengths) if padding.side == "left" else lengths
+
+
+def mask_lengths_of(lengths: Tensor | None, padding: Padding | None) -> Tensor | None:
+    """From those of its field. A mask has only the dimensions that were padded."""
+    if lengths is None or padding is None or padding.mask is None:
+        return None
+    return (
+        lengths if lengths.ndim == 1 else lengths[:, sorted(padding.axes(lengths.shape[1]))]
+    ).clone()
 
 
 @verb

@@ -16,7 +16,6 @@ from .._padding.option import PadOption
 from .._rows.join import cat_groups, with_named_columns
 from .._rows.kinds import Classifier, leaf_of
 from .._rows.leaf import Leaf
-from .._tree.builds import unflatten
 from .._tree.errors import Fault, unnamed, verb
 from .._tree.structure import Group, Structure, each_leaf
 from .collectives import (
@@ -77,7 +76,7 @@ def all_gather(
 
     def join(leaves: list[object], structure: Structure, summaries: list[Group]) -> T:
         groups = each_leaf(structure, _received, summaries, leaves)
-        joined: T = unflatten(structure, cat_groups(structure, groups, classifier, 0, pad))
+        joined: T = cat_groups(structure, groups, classifier, 0, pad)
         return joined
 
     if not has_process_group():

@@ -18,11 +18,10 @@ from .._rows.join import cat_groups, with_named_columns
 from .._rows.kinds import Classifier
 from .._rows.rows import checked_rows, rows_of_input
 from .._rows.selection import index_of
-from .._tree.builds import flatten, unflatten
+from .._tree.builds import flatten
 from .._tree.errors import BadArgument, Fault, unnamed
 from .._tree.names import listed_names
 from .._tree.nodes.base import ROWS
-from .order import Weighted
 from .shares import Share, share_of
 
 _all_gather, _detach = unnamed(all_gather), unnamed(detach)
@@ -38,9 +37,11 @@ def collect(
     def join_own() -> tuple[tuple[Any, Tensor, Share, Any], object]:
         share = last_pass()
         names = [] if ragged is None else list(listed_names("ragged", ragged))
-        if isinstance(share.order, Weighted):
+        if not share.order.gives_each_row_once:
             raise BadArgument(
-                ValueError, "weights draw some rows twice and others never. Use a loader without."
+                ValueError,
+                "weights draw some rows twice and others never, as a Mix does. Use a loader "
+                "without.",
             )
         rows, sizes = _rows_and_sizes(share)
         joined = _joined(outputs, sizes, pad, names)
@@ -88,7 +89,7 @@ def _joined(outputs: list[Any], sizes: list[int], pad: PadOption, ragged: object
                 f"input {number} does not fit its batch",
                 f"{count} rows against {size}. Give each row of a batch one row of output.",
             )
-    return _detach(unflatten(structure, cat_groups(structure, groups, classifier, 0, pad)))
+    return _detach(cat_groups(structure, groups, classifier, 0, pad))
 
 
 def _places_of_rows(rows: Tensor, share: Share) -> Tensor:

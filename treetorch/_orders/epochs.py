@@ -5,8 +5,6 @@ from collections.abc import Hashable, Iterable, Mapping
 from multiprocessing.context import get_spawning_popen
 from typing import Any, TypeVar
 
-import torch
-
 from .._arguments import check_trees, choice, integer
 from .._distributed.collectives import has_process_group
 from .._padding.option import PadOption
@@ -15,7 +13,7 @@ from .._tree.errors import BadArgument, Fault, verb
 from .agreement import Agreement, can_agree
 from .collect import collect
 from .options import restored_order, stored_order
-from .order import Order
+from .order import Order, drawn_seed
 from .progress import Pass, Progress
 from .ranks import ALONE, Ranks, given_ranks, group_ranks, refuse_shared_models
 from .shares import Batching, Cursor, Share, check_cursor, share_of
@@ -27,6 +25,7 @@ _STATE_KEYS: dict[int, tuple[str, ...]] = {1: ("rows", "shuffle", "seed", "epoch
 _STATE_KEYS[2] = (*_STATE_KEYS[1], "epochs_skipped", "order")
 _STATE_KEYS[3] = (*_STATE_KEYS[2], "lengths", "weights", "budget")
 _STATE_KEYS[4] = (*_STATE_KEYS[3], "offset")
+_STATE_KEYS[5] = (*_STATE_KEYS[4], "mix", "view")
 
 
 class Epochs(PickledPlainly):
@@ -57,8 +56,8 @@ class Epochs(PickledPlainly):
         len(self)  # what the ranks cannot share is refused at once
         is_alone = rank is None and not has_process_group()
         self._seed_is_drawn = seed is None and order.is_random and is_alone
-        if self._seed_is_drawn:  # JSON keeps 53 bits everywhere
-            self._own_seed = int(torch.randint(2**53, (), device="cpu"))
+        if self._seed_is_drawn:
+            self._own_seed = drawn_seed()
 
     @property
     def epoch(self) -> int:
@@ -98,7 +97,7 @@ class Epochs(PickledPlainly):
         """Make the next iteration go on from `state`, with its seed."""
         _check_keys(state)
         order = self._order_of(state)
-        for name, own in order.identity.items():
+        for name, own in {**order.identity, "view": self._view}.items():
             if state.get(name) != own:
                 raise BadArgument(
                     ValueError,
@@ -182,8 +181,14 @@ class Epochs(PickledPlainly):
 
     def _state_at(self, cursor: Cursor) -> dict[str, Any]:
         order = self._order
-        head = {"version": max(_STATE_KEYS), **order.identity, "seed": self._seed}
+        head = {"version": max(_STATE_KEYS), **order.identity, "view": self._view}
+        head["seed"] = self._seed
         return {**head, **cursor._asdict(), "order": order.shuffler}
+
+    @property
+    def _view(self) -> str | None:
+        """What a state must agree on of the view that the rows come through."""
+        return None
 
     def _order_of(self, state: Mapping[str, Any]) -> Order:
         return self._built_order

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays.basics import Positions
+from .._arrays.basics import Positions, as_vector, digest
 from .._tree.classes import NumPyArray
-from .order import COMPUTED, Epoch, Given, Order, Places, as_vector, digest
+from .order import COMPUTED, Epoch, Given, Order, Places
 from .shuffle import Shuffle
 
 _WIDTH = 32  # a bucket's lengths differ by at most one part in this many
@@ -38,9 +38,12 @@ class Grouped(Order):
         shuffle: bool,
         drop_last: bool,
     ) -> "Grouped":
-        count, buckets = len(lengths), _buckets_of(lengths)
+        """`lengths` has a row for each field, and the rows of the data are grouped by its sum."""
+        total = lengths.sum(0) if len(lengths) > 1 else lengths[0]
+        count, buckets = len(total), _buckets_of(total)
         if max_tokens is not None:
-            cuts = _cuts_for(lengths, buckets, max_tokens, batch_size or count, padded)
+            ceilings = _ceilings_of(lengths if padded else total[None], buckets)
+            cuts = _cuts_for(ceilings, buckets, max_tokens, batch_size or count, padded)
         else:
             size = min(batch_size or count, count + 1)
             kept = count - count % size if drop_last else count
@@ -104,13 +107,23 @@ def _buckets_of(lengths: NumPyArray) -> NumPyArray:
     return (len(starts) - np.searchsorted(starts, lengths, "right")).astype(np.uint16)
 
 
+def _ceilings_of(lengths: NumPyArray, buckets: NumPyArray) -> NumPyArray:
+    """For each bucket, the most tokens that a row takes in a batch that starts there.
+
+    Each field is padded to its own longest row, which may come from any later bucket.
+    """
+    longest = np.zeros((len(lengths), int(buckets.max()) + 1), np.int64)
+    for field, own in zip(longest, lengths, strict=True):
+        np.maximum.at(field, buckets, own)
+    ceilings: NumPyArray = np.maximum.accumulate(longest[:, ::-1], 1)[:, ::-1].sum(0)
+    return ceilings.clip(1)  # an empty row counts as one token
+
+
 def _cuts_for(
-    lengths: NumPyArray, buckets: NumPyArray, max_tokens: int, max_rows: int, padded: bool
+    ceilings: NumPyArray, buckets: NumPyArray, max_tokens: int, max_rows: int, padded: bool
 ) -> NumPyArray:
-    """Each batch's start, and the end of the last. A row counts as the longest of its bucket."""
+    """Each batch's start, and the end of the last. A row counts as its bucket's ceiling."""
     counts = np.bincount(buckets)
-    ceilings = np.ones(len(counts), np.int64)  # an empty row counts as one token
-    np.maximum.at(ceilings, buckets, lengths)
     cuts, start = [], 0
     # What the last batch of the buckets so far has room for.
     free_rows = free_tokens = 0
@@ -118,7 +131,7 @@ def _cuts_for(
         added = min(count, free_rows, free_rows if padded else free_tokens // ceiling)
         free_rows, free_tokens = free_rows - added, free_tokens - added * ceiling
         if added < count:
-            size = min(max_rows, max_tokens // ceiling)
+            size = min(max_rows, max(max_tokens // ceiling, 1))  # a row fits by itself
             cuts.append(np.arange(start + added, start + count, size))
             in_last = (count - added - 1) % size + 1
             free_rows = (size if padded else max_rows) - in_last

@@ -1,5 +1,6 @@
 """From the options of a loader or a sampler to its order, and from a pickle."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,16 @@ from .._arrays.basics import numpy_copy, refuse_masked
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, brief
 from .grouped import Grouped
-from .order import Order, Sequential, Shuffled, Weighted
+from .mix import Mixed
+from .order import MAX_ROWS, Order, Sequential, Shuffled, Weighted
 
-_MAX_ROWS = 2**62  # so that a place past the end of an epoch still fits int64
 # What a pickle calls each order.
 _KINDS: dict[str, type[Order]] = {
     "sequential": Sequential,
     "shuffled": Shuffled,
     "weighted": Weighted,
     "grouped": Grouped,
+    "mixed": Mixed,
 }
 
 
@@ -28,45 +30,53 @@ def order_for(
     *,
     shuffle: bool,
     drop_last: bool,
-    lengths: object,
+    lengths: Sequence[object],
     max_tokens: int | None,
     padded: bool,
     weights: object,
     lengths_option: str,
+    mix: Order | None = None,
 ) -> Order:
-    """`lengths_option` is what the caller's way to give the lengths is called."""
+    """`lengths` has a vector for each field to group by, in the caller's `lengths_option`."""
     shuffle, drop_last = bool(shuffle), bool(drop_last)
-    if count > _MAX_ROWS:
+    if count > MAX_ROWS:
         raise BadArgument(ValueError, f"an epoch has at most 2**62 rows, got {count}.")
     if batch_size is not None:
         batch_size = integer("batch_size", batch_size, 1)
     elif max_tokens is None:
         raise BadArgument(TypeError, f"pass batch_size, or max_tokens with {lengths_option}.")
-    if lengths is None:
+    if mix is not None and (lengths or weights is not None):
+        raise BadArgument(
+            ValueError,
+            "a Mix is an order of its own, so it takes neither group_by nor weights. Against "
+            "padding, mix Packs. To weight some rows, make them a source: tt.data.Subset.",
+        )
+    if not lengths:
         if max_tokens is not None or batch_size is None:
             raise BadArgument(ValueError, f"max_tokens needs {lengths_option}, to count them by.")
         if weights is not None:
             return Weighted.of(_weights(weights, count))
-        return Shuffled(count) if shuffle else Sequential(count)
+        return mix or (Shuffled(count) if shuffle else Sequential(count))
     if weights is not None:
         raise BadArgument(
             ValueError,
             f"weights and {lengths_option} exclude each other: grouping gives each row once.",
         )
-    sizes = _vector("lengths", lengths, count, np.int64)
+    fields = np.stack([_vector("lengths", field, count, np.int64) for field in lengths])
     if max_tokens is not None:
         max_tokens = integer("max_tokens", max_tokens, 1)
         if drop_last:
             raise BadArgument(
                 ValueError, "max_tokens and drop_last exclude each other: no batch size is full."
             )
+        sizes = fields.sum(0)
         if sizes[row := sizes.argmax()] > max_tokens:
             raise BadArgument(
                 ValueError,
                 f"row {row} takes {sizes[row]} tokens, more than max_tokens={max_tokens}. "
                 "Cut or leave out such rows, or raise max_tokens.",
             )
-    return Grouped.of(sizes, batch_size, max_tokens, bool(padded), shuffle, drop_last)
+    return Grouped.of(fields, batch_size, max_tokens, bool(padded), shuffle, drop_last)
 
 
 def stored_order(order: Order) -> tuple[str, dict[str, Any]]:

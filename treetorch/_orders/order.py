@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import Positions
+from .._arrays.basics import Positions, as_vector, digest
 from .._tree.classes import NumPyArray
 from .shuffle import Shuffle
 
 Places = range | NumPyArray
 COMPUTED = "computed"
+MAX_ROWS = 2**62  # so that a place past the end of an epoch still fits int64
 
 
 class Epoch(NamedTuple):
@@ -52,6 +53,10 @@ class Order(abc.ABC):
         return False
 
     @property
+    def gives_each_row_once(self) -> bool:
+        return True
+
+    @property
     def is_laid_out(self) -> bool:
         """Whether any number of consecutive places cost nothing to look up."""
         return False
@@ -64,7 +69,7 @@ class Order(abc.ABC):
     @property
     def identity(self) -> dict[str, Any]:
         """What a state must agree on."""
-        unused = dict.fromkeys(("lengths", "weights", "budget"))
+        unused = dict.fromkeys(("lengths", "weights", "budget", "mix"))
         return {"rows": self.rows, "shuffle": self.is_random, **unused}
 
 
@@ -117,7 +122,7 @@ class Weighted(Order):
 
     thresholds: NumPyArray
     weights_digest: str
-    is_random = True
+    is_random, gives_each_row_once = True, False
 
     @classmethod
     def of(cls, weights: NumPyArray) -> "Weighted":
@@ -140,19 +145,11 @@ class Weighted(Order):
         return Epoch(rows_at)
 
 
-def as_vector(places: Places) -> NumPyArray:
-    if not isinstance(places, range):
-        return places
-    # NumPy finds the length in floating point, which is exact only for a whole number of steps.
-    stop = places.start + len(places) * places.step
-    return np.arange(places.start, stop, places.step, dtype=np.int64)
+def drawn_seed(generator: torch.Generator | None = None) -> int:
+    device = "cpu" if generator is None else generator.device
+    return int(torch.randint(2**53, (), generator=generator, device=device))  # JSON keeps 53 bits
 
 
 def epoch_seed(seed: int, epoch: int) -> int:
     # Hashing keeps nearby seeds from sharing epochs.
     return int.from_bytes(hashlib.sha256(f"{seed}:{epoch}".encode()).digest()[:8], "little")
-
-
-def digest(vector: NumPyArray) -> str:
-    little_endian = np.ascontiguousarray(vector, vector.dtype.newbyteorder("<"))
-    return hashlib.sha256(little_endian.data).hexdigest()[:16]

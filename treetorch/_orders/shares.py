@@ -36,6 +36,15 @@ class Plan(NamedTuple):
     def spans(self) -> Iterator[tuple[int, int]]:
         return itertools.pairwise(itertools.chain(self.starts, [len(self.positions)]))
 
+    def in_parts(self) -> Iterator["Plan"]:
+        """Short plans, as a view needs them to look up the rows of each together."""
+        if not isinstance(self.starts, range):
+            yield self
+            return
+        size = self.starts.step
+        for first, stop in _steps_of_plans(len(self.starts), size, _LATER_PLANS):
+            yield even_plan(self.positions[first * size : stop * size], size)
+
 
 def even_plan(positions: Positions, batch_size: int) -> Plan:
     return Plan(positions, range(0, len(positions), batch_size))
@@ -268,9 +277,11 @@ def _evened(count: int, world_size: int, uneven: str | None) -> int:
     return count - count % world_size if uneven == "drop" else count
 
 
-def _steps_of_plans(steps: int, batch_size: int) -> Iterator[tuple[int, int]]:
-    """The first step and the stop of each plan."""
-    first, rows = 0, _FIRST_PLAN
+def _steps_of_plans(
+    steps: int, batch_size: int, rows: int = _FIRST_PLAN
+) -> Iterator[tuple[int, int]]:
+    """The first step and the stop of each plan. The first plan has about that many `rows`."""
+    first = 0
     while first < steps:
         stop = min(first + max(rows // batch_size, 1), steps)
         yield first, stop

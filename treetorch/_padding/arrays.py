@@ -10,14 +10,23 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_tensor, indexable, refuse_strided_nested, torch_dtype
-from .._arrays.dtypes import cast, in_common_dtype
+from .._arrays.basics import (
+    Positions,
+    as_tensor,
+    indexable,
+    is_number_sequence,
+    is_numeric,
+    refuse_strided_nested,
+    torch_dtype,
+)
+from .._arrays.dtypes import in_common_dtype
 from .._arrays.join import are_tensors_of_one_dtype, check_dimension, with_blanks
 from .._arrays.memory import MEMORY
 from .._arrays.numbers import is_number_list, join_number_lists, numbers_to_tensor, sample_tensors
-from .._arrays.segments import Segments, refuse_jagged
-from .._arrays.subclasses import in_class_of
-from .._tree.errors import ARRAY_ERRORS, differs
+from .._arrays.segments import Segments, cuts_of, refuse_jagged, take_segments
+from .._arrays.subclasses import in_class_of, rows_in_class_of
+from .._tree.classes import NumPyArray
+from .._tree.errors import ARRAY_ERRORS, Fault, differs
 from .._tree.structure import Group
 from .spec import Padding
 
@@ -35,6 +44,45 @@ def corner(shape: Sequence[int], padded: Sequence[int], side: str) -> tuple[slic
     """Where an array of `shape` lies within its padding."""
     pairs = zip(shape, padded, strict=False)
     return tuple(slice(0, n) if side == "right" else slice(full - n, full) for n, full in pairs)
+
+
+def prepared(arrays: Group, padding: Padding, free_dim: int | None) -> Group:
+    """Arrays that are to be joined, truncated and in the dtype that `padding` asks for."""
+    if padding.truncate is None and padding.dtype is None:
+        return arrays
+
+    def prepare(array: Any) -> Any:
+        if not is_numeric(array) or getattr(array, "is_nested", False):
+            return array
+        ndim, result = array.ndim - (free_dim is not None), array
+        if ndim > 0 and array.shape != (0,):
+            key = list(padding.kept(ndim))
+            if free_dim is not None:
+                key.insert(free_dim % array.ndim, slice(None))
+            result = array[tuple(key)]
+        if padding.dtype is not None and (ndim > 0 or padding.is_own):
+            result = padding.cast(result)
+        return rows_in_class_of(array, result)
+
+    return list(map(prepare, arrays))
+
+
+def _truncated(sample: Any, padding: Padding) -> Any:
+    if is_number_sequence(sample):
+        return prepared([sample], padding._replace(dtype=None), None)[0]
+    if type(sample) is not list or not sample:
+        return sample
+    return _cut_lists(sample, padding.kept(1 if padding.pads_only_length else _depth(sample)))
+
+
+def _depth(lists: object) -> int:
+    return 1 + max(map(_depth, lists), default=0) if type(lists) is list else 0
+
+
+def _cut_lists(lists: Any, key: tuple[slice, ...]) -> Any:
+    if type(lists) is not list:
+        return lists
+    return [_cut_lists(inner, key[1:]) for inner in lists[key[0]]] if key[1:] else lists[key[0]]
 
 
 def pad_alike(arrays: Sequence[Any], padding: Padding, free_dim: int | None) -> Sequence[Any]:
@@ -73,6 +121,8 @@ def _shapes_of(arrays: Sequence[Any]) -> list[tuple[int, ...]]:
 
 def pad_samples(samples: Group, padding: Padding) -> Padded:
     """One tensor of arrays with a dimension, or of lists of numbers."""
+    if padding.truncate is not None:
+        samples = [_truncated(sample, padding) for sample in samples]
     padded = _by_kernel(samples, padding) if padding.pads_only_length else None
     if padded is not None:
         return padded
@@ -96,20 +146,23 @@ def _pad_plainly(samples: Group, padding: Padding) -> Padded:
 
 
 def _in_one_dtype(tensors: Sequence[Tensor], padding: Padding) -> Sequence[Tensor]:
-    if padding.dtype is None:
-        return in_common_dtype(tensors)
-    return [cast(x, padding.dtype, "Other rows have that dtype. Cast them alike.") for x in tensors]
+    return in_common_dtype(tensors) if padding.dtype is None else list(map(padding.cast, tensors))
 
 
 def _evened(sample: Any, padding: Padding, depth: int = 1) -> object:
     """Lists in a list that differ in length, as the answers to one question do, are padded too."""
     if type(sample) is not list or is_number_list(sample) or not is_number_list(sample, even=False):
         return sample
+    if padding.mask is not None:
+        raise Fault(
+            "a sample has lists of different length",
+            "Pad(mask=...) takes one size a sample in each dimension. Give the samples their "
+            "masks, and pad those with False.",
+        )
     rows = with_blanks(sample_tensors([_evened(row, padding, depth + 1) for row in sample], True))
     # This refuses them if they differ in a dimension that the `Pad` does not name.
     padding.shape_for([(0,) * depth + shape for shape in _shapes_of(rows)])
-    bare = padding._replace(dim=None, multiple=1, length=None)
-    return _stack(_in_one_dtype(rows, padding), bare).batch
+    return _stack(_in_one_dtype(rows, padding), padding.bare).batch
 
 
 def _by_kernel(samples: Group, padding: Padding) -> Padded | None:
@@ -163,8 +216,14 @@ class SegmentPadder:
     """Pads rows that lie end to end in arrays like `values`."""
 
     def __init__(self, values: Any, padding: Padding) -> None:
-        self.padding, self.dtype = padding, torch_dtype(values.dtype)
-        self.empty_shape, _ = padding.shape_for([(0, *values.shape[1:])])
+        own = torch_dtype(values.dtype)
+        self.padding, self.dtype = padding, padding.dtype_for(own)
+        self.is_cast = self.dtype != own
+        first, *later = padding.kept(values.ndim)
+        self.cuts = None if first == slice(None) else cuts_of(first)
+        self._later_cuts = (slice(None), *later)
+        sizes = [len(range(size)[part]) for size, part in zip(values.shape[1:], later, strict=True)]
+        self.empty_shape, _ = padding.shape_for([(0, *sizes)])
         row_bytes = math.prod(self.empty_shape[1:]) * self.dtype.itemsize
         self.most_rows = MEMORY // max(row_bytes * padding.rounded(1), 1)
         self.for_kernel: kernels.SegmentPadding | None = None
@@ -178,13 +237,37 @@ class SegmentPadder:
             self.for_kernel = bytes(item.tolist()), padding.multiple, width, padding.side == "left"
 
     def by_kernel(self, stored: object, wanted: Positions) -> Tensor | None:
+        """Straight from where the rows are stored, which takes the dtype of the result."""
+        return None if self.is_cast or stored is None else self._try(stored, wanted, self.cuts)
+
+    def pack_by_kernel(
+        self, stored: object, documents: NumPyArray, cuts: NumPyArray, counts: NumPyArray
+    ) -> Tensor | None:
+        """Likewise, with `counts` of the pieces in each row."""
+        if self.is_cast or stored is None or len(counts) > self.most_rows:
+            return None
+        return kernels.gather_segments(stored, documents, self.for_kernel, cuts, counts)  # type: ignore[no-any-return]
+
+    def _try(self, stored: object, wanted: Positions, cuts: NumPyArray | None) -> Tensor | None:
         count = len(wanted) if isinstance(wanted, range) else wanted.numel()
-        is_possible = self.for_kernel is not None and stored is not None and count <= self.most_rows
-        return kernels.gather_segments(stored, wanted, self.for_kernel) if is_possible else None
+        is_possible = self.for_kernel is not None and count <= self.most_rows
+        return (
+            kernels.gather_segments(stored, wanted, self.for_kernel, cuts) if is_possible else None
+        )
 
     def pad(self, segments: Segments) -> Tensor:
         """All rows of `segments`, in memory of their own."""
-        batch = self.by_kernel(segments, range(segments.rows))
+        if self.cuts is not None:
+            segments = take_segments(segments, range(segments.rows), self.cuts)
+        return self.pad_truncated(segments)
+
+    def pad_truncated(self, segments: Segments) -> Tensor:
+        """`pad`, for rows that were taken with its `cuts`."""
+        values = segments.values
+        if not self.padding.pads_only_length:
+            values = values[self._later_cuts]
+        segments = Segments(self.padding.cast(values) if self.is_cast else values, segments.offsets)
+        batch = self._try(segments, range(segments.rows), None)
         if batch is not None:
             return batch
         self.padding.fill_for(self.dtype, False)

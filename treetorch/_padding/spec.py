@@ -6,10 +6,14 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from .._arrays.dtypes import fits
+from .._arrays.basics import as_tensor, has_values
+from .._arrays.dtypes import cast, fits
 from .._arrays.memory import check_size
+from .._tree.classes import Array
 from .._tree.column import CopiedColumn, PaddedColumn
 from .._tree.errors import Fault, differs
 from .._tree.names import Match, matches
@@ -31,6 +35,14 @@ class Padding(NamedTuple):
     # If the fill would pass for a label or a mask in this leaf, the error for a leaf of that dtype.
     objection: Callable[[torch.dtype], Fault] | None = None
     dtype: torch.dtype | None = None  # of the result, where the samples at hand do not decide it
+    truncate: int | tuple[int, ...] | None = None
+    keeps_end: bool = False
+    mask: str | None = None
+
+    @property
+    def bare(self) -> "Padding":
+        """For joining pieces that have been padded, each by itself."""
+        return self._replace(dim=None, multiple=1, length=None, truncate=None, mask=None)
 
     @property
     def first_dim(self) -> int:
@@ -46,7 +58,36 @@ class Padding(NamedTuple):
         """What a size, or an array of them, is padded to. `which` counts the declared dims."""
         if self.length is None:
             return size + -size % self.multiple
-        return size * 0 + (self.length[which] if isinstance(self.length, tuple) else self.length)
+        return size * 0 + _size_of(self.length, which)
+
+    def truncated(self, sizes: Any, which: int = 0) -> Any:
+        """What is left of an array of sizes."""
+        return sizes if self.truncate is None else np.minimum(sizes, _size_of(self.truncate, which))
+
+    def kept(self, ndim: int) -> tuple[slice, ...]:
+        """The index of what is left of a sample with that many dimensions."""
+        key = [slice(None)] * ndim
+        if self.truncate is not None:
+            for which, axis in enumerate(self.axes(ndim)):
+                size = _size_of(self.truncate, which)
+                key[axis] = slice(-size, None) if self.keeps_end else slice(size)
+        return tuple(key)
+
+    def dtype_for(self, own: torch.dtype) -> torch.dtype:
+        """That of the result, for samples that have their `own`."""
+        dtype = self.dtype or own
+        if own.is_floating_point and not (dtype.is_floating_point or dtype.is_complex):
+            raise Fault(
+                f"Pad(dtype={dtype}) would cut off fractions",
+                f"the field has {own}. Give it its own: pad={{name: ...}}. Or cast it with tt.to.",
+            )
+        return dtype
+
+    def cast(self, array: Array) -> Tensor:
+        tensor = as_tensor(array)
+        dtype = self.dtype_for(tensor.dtype) if has_values(tensor) else self.dtype or tensor.dtype
+        advice = "The padded batch has that dtype. Cast all rows alike, or give Pad a wider dtype."
+        return cast(tensor, dtype, advice)  # type: ignore[no-any-return]
 
     def size_for(self, sizes: Sequence[int], which: int = 0) -> int:
         longest = max(sizes)
@@ -63,7 +104,7 @@ class Padding(NamedTuple):
         """The padded shape of samples with as many dimensions, and the axes that are padded."""
         shape, by_axis = list(shapes[0]), list(zip(*shapes, strict=True))
         differing = [axis for axis, sizes in enumerate(by_axis) if min(sizes) < max(sizes)]
-        axes = self._axes(len(shape), differing)
+        axes = self.axes(len(shape), differing)
         for axis in differing:
             if axis not in axes:
                 position = [size != shape[axis] for size in by_axis[axis]].index(True)
@@ -76,9 +117,10 @@ class Padding(NamedTuple):
             shape[axis] = self.size_for(by_axis[axis], which)
         return shape, axes
 
-    def _axes(self, ndim: int, differing: list[int]) -> list[int]:
-        if self.dim is None:
-            return [0] if ndim == 1 else differing  # a vector is a sequence, and may be rounded up
+    def axes(self, ndim: int, differing: Sequence[int] = ()) -> list[int]:
+        """Those of a sample that are padded."""
+        if self.dim is None:  # a vector is a sequence, and may be rounded up
+            return [0] if ndim == 1 else list(differing)
         axes = [dim % ndim for dim in as_tuple(self.dim) if -ndim <= dim < ndim]
         if len(set(axes)) < len(as_tuple(self.dim)):
             raise Fault(
@@ -113,11 +155,21 @@ class Padding(NamedTuple):
         return self.fill if dtype.is_floating_point or dtype.is_complex else int(self.fill)
 
 
+def _size_of(sizes: int | tuple[int, ...], which: int) -> int:
+    return sizes[which] if isinstance(sizes, tuple) else sizes
+
+
 def padding_of(given: object, is_named: bool, side: str = "right", multiple: int = 1) -> Padding:
     """`side` and `multiple` are those of the call, which hold unless a `Pad` has its own."""
     if isinstance(given, Pad):
         side, multiple = given.side or side, given.multiple_of or multiple
-        return Padding(given.value, given.dim, side, multiple, given.length, True)
+        return Padding(
+            *(given.value, given.dim, side, multiple, given.length, True),
+            dtype=given.dtype,
+            truncate=given.truncate,
+            keeps_end=given.keep == "end",
+            mask=given.mask,
+        )
     fill = fill_number(given, "pad must be a number or a tt.Pad, or map names to them")
     return Padding(fill, None, side, multiple, None, is_named)
 
@@ -137,7 +189,7 @@ def paddings_for(
     named, misfills = paddings_by_name(pad, side, multiple), _Misfills(pad)
     if isinstance(pad, Mapping):
         found = matches("pad", named, structure)
-    elif structure is None:
+    elif structure is None and not isinstance(pad, Pad):
         return [named[()]]
     else:
         found = [(path, Match((), 0)) for path in leaf_paths(structure)]

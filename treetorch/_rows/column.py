@@ -1,7 +1,7 @@
 """The kinds of leaf that hold one Python value a row."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import has_values, is_number_sequence, torch_dtype
+from .._arrays.basics import Positions, has_values, is_number_sequence, torch_dtype
 from .._arrays.copying import own_entries
 from .._arrays.numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
 from .._arrays.write import Footprint, Write
@@ -25,7 +25,7 @@ from .._tree.structure import Group
 from .._tree.tracing import inherited
 from .._tree.value_checks import TracedPlace
 from .dense import Dense
-from .leaf import Everywhere, Leaf, check_rows_to_pad
+from .leaf import Everywhere, Leaf, Take, check_rows_to_pad
 from .ragged import Ragged
 from .selection import Index, Part, is_advanced, rows_at
 
@@ -33,27 +33,41 @@ from .selection import Index, Part, is_advanced, rows_at
 class _Entries(Leaf):
     """Its entries may be sequences of numbers, which have lengths and can be padded."""
 
-    def lengths(self, dim: int) -> NumPyArray:
-        return np.array([_length(x, dim, row) for row, x in enumerate(self.value)], np.int64)
+    def entries(self, index: Index) -> NumPyArray:
+        """Those rows as they are, in a vector of objects."""
+        rows = _numbers_of(index.positions(len(self.value)))
+        return np.fromiter(map(list(self.value).__getitem__, rows), object, len(rows))
 
-    def shapes(self) -> set[tuple[int, ...]]:
-        return set(map(_shape, self.value))
+    def lengths(self, dim: int, index: Index) -> NumPyArray:
+        rows = _numbers_of(index.positions(len(self.value)))
+        return np.array([_length(self.value[row], dim, row) for row in rows], np.int64)
 
-    def padder(self, padding: Padding, source: Leaf) -> Callable[[Index], object] | None:
-        entries = list(chain.from_iterable(part.value for part in source.parts()))
-        blank = _blank_of(entries, padding)
+    def fixed_size(self, axis: int) -> int | None:
+        return None
+
+    def shapes(self, source: Leaf) -> set[tuple[int, ...]]:
+        return set(map(_shape, source.per_row(_Entries.entries, rows_at(range(source.count())))))
+
+    def padder(self, padding: Padding, source: Leaf, among: Positions) -> Take | None:
+        blank = _blank_of(source.per_row(_Entries.entries, rows_at(among)).tolist(), padding)
         if blank is None:
             return None
-        padding = padding._replace(dtype=blank.dtype)
-        check_rows_to_pad(source, padding, padding.first_dim, blank.dtype)
+        padding, count = padding._replace(dtype=padding.dtype_for(blank.dtype)), source.count()
+        check_rows_to_pad(source, among, padding, padding.first_dim, padding.dtype)
 
         def take_padded(index: Index) -> object:
-            taken = list(source.take(rows_at(index.positions(len(entries)), copies=False)))
+            taken = list(source.take(rows_at(index.positions(count), copies=False)))
+            if not taken:
+                return padding.cast(blank)[None][:0]
             if all(map(_is_blank, taken)):  # an empty list does not tell its other dimensions
                 taken = [blank if np.ndim(x) == 1 else x for x in taken]
             return pad_samples(taken, padding).batch
 
         return take_padded
+
+
+def _numbers_of(positions: Positions) -> Sequence[int]:
+    return positions if isinstance(positions, range) else positions.tolist()
 
 
 class Objects(_Entries, Dense):
@@ -98,7 +112,7 @@ class Listed(_Entries):
         if not index.is_whole:
             raise Fault("a column has one dimension", "assign whole rows, with a flat index.")
         wanted = index.wanted(len(column))
-        rows = wanted.tolist() if isinstance(wanted, Tensor) else index.positions(len(column))
+        rows = _numbers_of(index.positions(len(column)))
         if type(value) is Everywhere:
             value = [value.number] * len(rows)
         elif isinstance(wanted, int):
@@ -213,7 +227,7 @@ def _blank_of(entries: list[Any], padding: Padding) -> Tensor | None:
     told = (x for x in entries if x is not None and not _is_blank(x))
     first: Any = next(chain(told, filter(is_number_sequence, entries), entries), None)
     if type(first) is list and is_number_list(first, even=padding.pads_only_length):
-        first = pad_samples([first], padding._replace(length=None)).batch[0]
+        first = pad_samples([first], padding._replace(length=None, dtype=None)).batch[0]
     if not is_number_sequence(first):
         return None
     measured = kernels.measure(entries)

@@ -1,27 +1,36 @@
 """The kinds of leaf that are one array."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import along, as_positions, gather, is_numeric, refuse_strided_nested, take
+from .._arrays.basics import (
+    Positions,
+    along,
+    as_positions,
+    gather,
+    is_numeric,
+    refuse_strided_nested,
+    take,
+    torch_dtype,
+)
 from .._arrays.copying import copy_array, own_entries
 from .._arrays.join import check_dimension, join_arrays
 from .._arrays.segments import places_of
 from .._arrays.subclasses import rows_in_class_of
 from .._arrays.write import Footprint, Write, plan_write
-from .._padding.arrays import pad_alike
+from .._padding.arrays import pad_alike, prepared
 from .._padding.spec import Padding
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault
 from .._tree.structure import Group
 from .._tree.torch_private import version_of
 from .._tree.value_checks import TracedPlace
-from .leaf import Leaf
+from .leaf import Leaf, Take
 from .selection import Index, rows_at
 
 
@@ -66,15 +75,21 @@ class Dense(Leaf):
         is_plain = type(self.value) is Tensor
         return views if is_plain else [rows_in_class_of(self.value, view) for view in views]
 
+    def in_windows(self, length: int) -> Any:
+        count, *shape = self.value.shape
+        return rows_in_class_of(self.value, self.value.reshape(count // length, length, *shape))
+
     def is_alike(self, value: object) -> bool:
         return isinstance(value, ARRAY_TYPES)
 
     def join(self, values: Group, padding: Padding | None, place: TracedPlace = None) -> Any:
         pad = padding and functools.partial(pad_alike, padding=padding, free_dim=self.dim)
+        values = prepared(values, padding, self.dim) if padding else values
         return join_arrays(values, self.dim, pad, place=place)
 
     def stack(self, values: Group, padding: Padding | None, place: TracedPlace, hint: str) -> Any:
         pad = padding and functools.partial(pad_alike, padding=padding, free_dim=None)
+        values = prepared(values, padding, None) if padding else values
         return join_arrays(values, self.dim, pad, stacks=True, hint=hint, place=place)
 
     def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
@@ -83,15 +98,20 @@ class Dense(Leaf):
     def arrays(self) -> tuple[Any, ...]:
         return (self.value,)
 
-    def padder(self, padding: Padding, source: Leaf) -> Callable[[Index], object] | None:
+    def fixed_size(self, axis: int) -> int | None:
+        return int(self.value.shape[axis + 1])
+
+    def padder(self, padding: Padding, source: Leaf, among: Positions) -> Take | None:
         if padding.dim is None or not is_numeric(self.value):  # its rows have one shape already
             return None
-
-        def take_padded(index: Index) -> object:
-            return self.join([source.take(index)], padding)
-
-        take_padded(rows_at(range(0)))
-        return take_padded
+        if self.value.ndim == 1 and not (padding.is_own and padding.dtype):
+            return None
+        own = torch_dtype(self.value.dtype)
+        is_cast, blank = padding.dtype_for(own) != own, source.take(rows_at(range(0)))
+        keeps_shape = self.join([blank], padding).shape == blank.shape
+        if is_cast and keeps_shape and padding.truncate is None and type(blank) in ARRAY_TYPES:
+            return lambda index: padding.cast(source.take(index))
+        return lambda index: self.join([source.take(index)], padding)
 
 
 class Sparse(Dense):
@@ -119,5 +139,13 @@ class Sparse(Dense):
         values = gather(ordered.values(), places)
         taken = torch.sparse_coo_tensor(indices, values, shape, check_invariants=False)
         return taken.transpose(0, dim) if dim else taken
+
+    def in_windows(self, length: int) -> Any:
+        array = self.value.coalesce()
+        (rows, *others), (count, *shape) = array.indices(), array.shape
+        indices, shape = torch.stack([rows // length, rows % length, *others]), [length, *shape]
+        return torch.sparse_coo_tensor(
+            indices, array.values(), (count // length, *shape), check_invariants=False
+        )
 
     cut = Leaf.cut

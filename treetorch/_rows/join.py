@@ -1,17 +1,20 @@
 """`cat` and `stack`."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Literal, TypeVar
+
+import numpy as np
 
 from .._arguments import choice, inputs, integer
 from .._arrays import kernels
 from .._arrays.join import join_arrays
 from .._arrays.numbers import is_number_type, numbers_to_tensor
-from .._arrays.segments import share_offsets
+from .._arrays.segments import share_offsets, with_offsets
+from .._padding.masks import mask_of, wants_masks, with_masks
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
 from .._tree.builds import flatten_many, unflatten
-from .._tree.classes import ARRAY_TYPES
+from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.column import Column, CopiedColumn
 from .._tree.errors import BadArgument, Fault, brief, kind_differs, verb
 from .._tree.names import by_name, is_among, listed_names
@@ -21,7 +24,7 @@ from .._tree.value_checks import TracedPlace, traced_places
 from .guesses import refuse_fused_lists, refuse_row_long_constants, refuse_unstacked_lists
 from .kinds import WITH_ROWS, Classifier, count_of, leaf_of, require_rows, wrong_column_length
 from .leaf import one_constant
-from .ragged import Ragged
+from .ragged import Ragged, is_dense, ragged_of
 from .selection import rows_at
 
 T = TypeVar("T")
@@ -44,7 +47,8 @@ def cat(
 
     Args:
         trees: At least one tree.
-        dim: The dimension that holds the rows.
+        dim: The dimension that holds the rows. With 1, each row of a `Ragged` is followed by that
+            row of the next input, which may also be a dense array.
         pad: A fill value or a `Pad`, or a mapping from field name or path to one. With a fill
             value, the other dimensions are padded on the right where they differ. A `Ragged`
             becomes a dense tensor under a `Pad` or a fill that names it.
@@ -67,8 +71,7 @@ def cat(
         )
     else:
         groups, structure = with_named_columns(inputs(trees), classifier.are_columns, ragged, dim)
-    leaves = cat_groups(structure, groups, classifier, dim, pad, stacks_scalars=scalars is not None)
-    return unflatten(structure, leaves)  # type: ignore[no-any-return]
+    return cat_groups(structure, groups, classifier, dim, pad, stacks_scalars=scalars is not None)  # type: ignore[no-any-return]
 
 
 @verb
@@ -84,7 +87,9 @@ def stack(trees: Iterable[T], /, dim: int = 0, *, pad: PadOption = None) -> T:
     """
     stacker = Stacker(integer("dim", dim))
     groups, structure = stacker.flatten(inputs(trees))
-    return unflatten(structure, stacker.stack(structure, groups, pad))  # type: ignore[no-any-return]
+    paddings = None if pad is None else paddings_for(pad, structure)
+    leaves = stacker.stack(structure, groups, paddings)
+    return _built(structure, groups, leaves, paddings, stacker.dim, _sizes_of_inputs)  # type: ignore[no-any-return]
 
 
 def cat_groups(
@@ -95,19 +100,21 @@ def cat_groups(
     pad: PadOption,
     *,
     stacks_scalars: bool = False,
-) -> list[object]:
-    """Join what the inputs have at each leaf."""
+) -> Any:
+    """The tree that joins what the inputs have at each leaf."""
 
     def cat_leaf(values: Group, padding: Padding | None, place: TracedPlace) -> object:
         classes = set(map(type, values))
         if dim == 0 and len(classes) > 1 and Column in classes and any(map(_has_rows, values)):
             values[:] = [_as_column(x) if _has_rows(x) else x for x in values]
+        if dim != 0 and len(classes) > 1 and Ragged in classes:
+            values = [_as_ragged(x) if is_dense(x) and x.ndim > 1 else x for x in values]
         first = values[0]
         if (isinstance(first, ARRAY_TYPES) and not first.ndim) or is_number_type(type(first)):
             return _cat_scalars(values, stacks_scalars, place)
         return classifier.first_of(values, dim).join(values, padding, place)
 
-    is_simple = dim == 0 and pad is None
+    is_simple, paddings = dim == 0 and pad is None, None
     leaves, declined = kernels.join(groups, False) if is_simple else kernels.declined(groups)
     if declined or not groups:
         adopt_kinds(groups, () if dim else declined)
@@ -119,7 +126,46 @@ def cat_groups(
         refuse_fused_lists(structure, groups, leaves, dim, classifier.longest_list)
     if declined and not all(isinstance(group[0], ARRAY_TYPES) for group in groups):
         _check_beside_arrays(structure, groups, dim)
-    return leaves
+    return _built(structure, groups, leaves, paddings, dim, _sizes_of_rows)
+
+
+def _built(
+    structure: Structure,
+    groups: list[Group],
+    leaves: Group,
+    paddings: list[Padding | None] | None,
+    dim: int,
+    sizes_in: Callable[[Group, int], NumPyArray],
+) -> Any:
+    """The result of a join, with the masks that the paddings ask for."""
+    if paddings is None or not wants_masks(paddings):
+        return unflatten(structure, leaves)
+    if dim != 0:
+        raise BadArgument(ValueError, "Pad(mask=...) needs the rows in dimension 0. Leave dim=0.")
+
+    def mask(values: Group, joined: Any, padding: Padding | None) -> object:
+        if padding is None or padding.mask is None or not (is_dense(joined) and joined.ndim > 1):
+            return None
+        return mask_of(joined, padding, lambda axis: sizes_in(values, axis))
+
+    masks = each_leaf(structure, mask, groups, leaves, paddings)
+    return with_masks(structure, leaves, paddings, masks)
+
+
+def _sizes_of_rows(values: Group, axis: int) -> NumPyArray:
+    leaves = [leaf for leaf in map(leaf_of, values) if leaf.count()]
+    sizes = [leaf.sizes(axis, rows_at(range(leaf.count()))) for leaf in leaves]
+    return np.concatenate([np.empty(0, np.int64), *sizes])
+
+
+def _sizes_of_inputs(arrays: Group, axis: int) -> NumPyArray:
+    return np.array([x.shape[axis] if x.ndim > axis else 0 for x in arrays])
+
+
+def _as_ragged(array: Any) -> Ragged[Any]:
+    rows, length, *shape = array.shape
+    offsets = np.arange(rows + 1, dtype=np.int64) * length
+    return ragged_of(with_offsets(array.reshape(rows * length, *shape), offsets))
 
 
 def _cat_scalars(values: Group, stacks: bool, place: TracedPlace) -> object:
@@ -215,10 +261,12 @@ class Stacker(Classifier):
     def flatten(self, trees: Group) -> tuple[list[Group], Structure]:
         return flatten_many(trees, self._are_gathered, RESHAPE)
 
-    def stack(self, structure: Structure, groups: list[Group], pad: PadOption) -> list[object]:
-        is_simple = self.dim == 0 and pad is None
+    def stack(
+        self, structure: Structure, groups: list[Group], paddings: list[Padding | None] | None
+    ) -> list[object]:
+        is_simple = self.dim == 0 and paddings is None
         attempt = kernels.join(groups, stacks=True) if is_simple else kernels.declined(groups)
-        paddings, places = paddings_for(pad, structure), traced_places(self.verb, structure)
+        paddings, places = paddings or [None] * len(groups), traced_places(self.verb, structure)
         leaves = kernels.finish(structure, attempt, self._stack_leaf, groups, paddings, places)
         if self.needs_rows:
             require_rows(leaves)

@@ -1,12 +1,15 @@
 """What the verbs ask of each kind of leaf, and the kind that has no rows."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Sequence
+from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._arrays.basics import Positions
 from .._arrays.copying import own_entries
 from .._arrays.write import Footprint, Write
+from .._padding.masks import mask_of
 from .._padding.spec import Padding
 from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.column import Column
@@ -16,6 +19,10 @@ from .._tree.registry import is_node
 from .._tree.structure import Group
 from .._tree.value_checks import TracedPlace
 from .selection import Index, rows_at
+
+Take = Callable[[Index], Any]
+# Gives a vector with an entry for each of those rows of a leaf.
+Question = Callable[[Any, Index], NumPyArray]
 
 
 class Everywhere(NamedTuple):
@@ -36,6 +43,11 @@ class Leaf:
     def __init__(self, value: Any, dim: int = 0) -> None:
         self.value, self.dim = value, dim
 
+    @property
+    def model(self) -> "Leaf":
+        """A leaf of the kind that `take` gives. That of a view has no rows."""
+        return self
+
     def count(self) -> Any:
         """The number of its rows as of now, or None for a constant."""
         return len(self.value)
@@ -51,6 +63,15 @@ class Leaf:
     def each_row(self, count: int) -> Sequence[Any]:
         """A view of each of its `count` rows."""
         return list(self.value)
+
+    def in_windows(self, length: int) -> Any:
+        """Each `length` of its rows as one."""
+        return self.in_groups([length] * (self.count() // length))
+
+    def in_groups(self, sizes: list[int]) -> Any:
+        """A `Column` of its rows for each of the sizes."""
+        rows = iter(self.each_row(sum(sizes)))
+        return Column([Column(islice(rows, size)) for size in sizes])
 
     def is_alike(self, value: object) -> bool:
         """Whether `value` is of a kind that it can be joined with."""
@@ -87,32 +108,73 @@ class Leaf:
         """What `by_kernel` reads."""
         return self.value
 
-    def by_kernel(self, stored: object, wanted: Positions) -> object:
+    def by_kernel(self, stored: object, wanted: Positions, cuts: NumPyArray | None) -> object:
         """For a kind with a kernel of its own: a copy of those rows, or None if it declines."""
         return None
 
-    def parts(self) -> Iterable["Leaf"]:
-        """The leaves in which its rows are stored."""
-        return [self]
+    def per_row(self, question: Question, index: Index) -> NumPyArray:
+        """Put `question` to the leaves in which those rows are stored."""
+        return question(self, index)
 
-    def lengths(self, dim: int) -> NumPyArray:
-        """The size of each row in that dimension of its own."""
+    def lengths(self, dim: int, index: Index) -> NumPyArray:
+        """The size of each of those rows, in that dimension of its own."""
         raise Fault(
             "its rows do not differ in length",
             "name a Ragged or a column of sequences. tt.data.BatchSampler takes any lengths.",
         )
 
-    def shapes(self) -> set[tuple[int, ...]]:
-        """Those of its rows, if they can differ in a later dimension than their first."""
+    def fixed_size(self, axis: int) -> int | None:
+        """The size of its rows in that dimension of theirs, unless this kind lets it differ."""
+        return None
+
+    def sizes(self, axis: int, index: Index) -> NumPyArray:
+        """Like `lengths`, for any dimension of any kind."""
+        if (size := self.model.fixed_size(axis)) is None:
+            return self.lengths(axis, index)
+        return np.full(len(index.positions(self.count())), size)
+
+    def shapes(self, source: "Leaf") -> set[tuple[int, ...]]:
+        """Those of the rows of `source`, if this kind lets a later dimension differ."""
         return set()
 
-    def padder(self, padding: Padding, source: "Leaf") -> Callable[[Index], object] | None:
-        """What takes rows of `source` padded, or None if `padding` leaves this kind as it is.
+    def padded(self, padding: Padding, among: Positions | None = None) -> "Leaf":
+        """The same rows, which come padded. It is this leaf if `padding` leaves it as it is.
 
-        `source` is this leaf, or one that stores rows like these in another way. What the padding
-        cannot be applied to is refused at once.
+        What the padding cannot be applied to is refused at once. If only the rows `among` these
+        will be taken, the others have no say.
         """
+        take = self.model.padder(padding, self, range(self.count()) if among is None else among)
+        return self if take is None else _Padded(self, padding, take)
+
+    def padder(self, padding: Padding, source: "Leaf", among: Positions) -> Take | None:
+        """What takes rows of `source` padded. That is this leaf, or has it as its `model`."""
         return None
+
+    def mask(self) -> "Leaf | None":
+        """For what `padded` gave: the rows of its mask."""
+        return None
+
+
+class _Computed(Leaf):
+    """As many rows as `source` has, which `take` makes of those."""
+
+    def __init__(self, source: Leaf, take: Take) -> None:
+        super().__init__(None)  # the kernel for plain rows must not take it
+        self.count, self.take = source.count, take  # type: ignore[method-assign, assignment]
+
+
+class _Padded(_Computed):
+    def __init__(self, source: Leaf, padding: Padding, take: Take) -> None:
+        # The mask is as large as the batch, so the two share the work.
+        super().__init__(source, take if padding.mask is None else lambda i: i.derived(take))
+        self._source, self._padding = source, padding
+
+    def mask(self) -> Leaf | None:
+        def take_mask(index: Index) -> object:
+            return mask_of(self.take(index), self._padding, lambda n: self._source.sizes(n, index))
+
+        # A field with one number a row may have been cast, but has no padding.
+        return _Computed(self, take_mask) if self.take(rows_at(range(0))).ndim > 1 else None
 
 
 class Constant(Leaf):
@@ -154,15 +216,19 @@ def one_constant(values: Sequence[object], hint: str = "") -> object:
     return first
 
 
-def check_rows_to_pad(source: Leaf, padding: Padding, dim: int, dtype: Any) -> None:
+def check_rows_to_pad(
+    source: Leaf, among: Positions, padding: Padding, dim: int, dtype: Any
+) -> None:
     """Raise now what a later batch would: a row is too long, or the fill does not suit them."""
     if padding.length is not None and dim == padding.first_dim:
-        lengths = source.lengths(dim)
+        lengths = padding.truncated(source.lengths(dim, rows_at(among)))
         if len(lengths) and lengths[row := lengths.argmax()] > padding.rounded(0):
             raise padding.too_long(f"row {row}", lengths[row])
     padding.fill_for(dtype, False)
     try:
         padding.fill_for(dtype, True)
     except Fault:
-        if len(set(source.lengths(0).tolist())) > 1:  # or no batch needs the fill
+        lengths = source.lengths(0, rows_at(among))
+        lengths = padding.truncated(lengths) if padding.first_dim == 0 else lengths
+        if len(set(lengths.tolist())) > 1:  # or no batch needs the fill
             raise

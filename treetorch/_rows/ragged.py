@@ -1,7 +1,7 @@
 """`Ragged`, and the kinds of leaf whose rows lie end to end."""
 
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, final, overload
 
 import numpy as np
@@ -16,20 +16,23 @@ from .._arrays.write import Footprint, Write
 from .._move.convert import pin_memory
 from .._move.move import to
 from .._padding.arrays import SegmentPadder
+from .._padding.lengths import LeftLengths
 from .._padding.option import Pad
 from .._padding.spec import Padding, padding_of
 from .._tree import registry
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
-from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, located, unnamed, verb
+from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, differs, located, unnamed, verb
 from .._tree.metadata import Metadata
 from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, Purpose
 from .._tree.structure import Group
 from .._tree.value_checks import TracedPlace
 from .dense import Dense
-from .leaf import Leaf, check_rows_to_pad
-from .selection import Index, index_of
+from .leaf import Leaf, Take, check_rows_to_pad
+from .selection import Index, index_of, rows_at
 
 A = TypeVar("A", Tensor, NumPyArray)
+
+_Several = slice | Sequence[int] | Array
 
 _to, _pin_memory = unnamed(to), unnamed(pin_memory)
 
@@ -52,6 +55,8 @@ class Ragged(Generic[A]):
         (tensor([5, 6, 7]), tensor([0, 1, 2, 0]))
         >>> tt.index({"ids": ids}, [1, 0])
         {'ids': Ragged(tensor([8, 5, 6, 7]), tensor([0, 1, 4]))}
+        >>> ids[:, -2:]
+        Ragged(tensor([6, 7, 8]), tensor([0, 2, 3]))
     """
 
     __slots__ = ("_segments",)
@@ -81,6 +86,29 @@ class Ragged(Generic[A]):
             raise BadArgument(TypeError, f"expected a list of rows, got {brief(rows)}.")
         return ragged_of(segments.segments_of_rows(list(rows)))
 
+    @staticmethod
+    @verb
+    def from_padded(x: A, mask: Array | Sequence[Any]) -> "Ragged[A]":
+        """A copy of the values of `x` where `mask` is true, with their gradients.
+
+        Args:
+            x: An array `[rows, length, ...]`.
+            mask: `[rows, length]`, of bools or of zeros and ones. Or the length of each row, if
+                `x` is padded on the right or `collate` gave these lengths.
+
+        Examples:
+            >>> tt.Ragged.from_padded(torch.tensor([[5, 6], [7, 0]]), [2, 1])
+            Ragged(tensor([5, 6, 7]), tensor([0, 2, 3]))
+        """
+        if not (is_dense(x) and x.ndim > 1):
+            raise BadArgument(
+                TypeError, f"expected a dense array of numbers [rows, length], got {brief(x)}."
+            )
+        basics.refuse_masked([x])
+        inside = _as_mask(mask, *x.shape[:2])
+        values: Any = basics.take(x if isinstance(x, Tensor) else np.asarray(x), beside(inside, x))
+        return ragged_of(with_offsets(values, segments.offsets_of(inside.sum(1))))
+
     @property
     def values(self) -> A:
         """All rows, end to end."""
@@ -100,10 +128,15 @@ class Ragged(Generic[A]):
     @overload
     def __getitem__(self, idx: int | np.integer[Any]) -> A: ...
     @overload
-    def __getitem__(self, idx: slice | Sequence[int] | Array) -> "Ragged[A]": ...
+    def __getitem__(self, idx: tuple[int | np.integer[Any], slice]) -> A: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, idx: _Several | tuple[_Several, slice]) -> "Ragged[A]": ...
     @verb
     def __getitem__(self, idx: object) -> object:
-        """A row, or a `Ragged` of the rows that a slice, positions or a mask select."""
+        """A row, or a `Ragged` of the rows that a slice, positions or a mask select.
+
+        A slice after those cuts each row as Python cuts a list, into a copy.
+        """
         try:
             return Segmented(self).take(index_of(idx, len(self)))
         except ARRAY_ERRORS as error:
@@ -126,7 +159,13 @@ class Ragged(Generic[A]):
             >>> tt.Ragged.from_rows([[5, 6], [7]]).padded(tt.Pad(-1, side="left"))
             tensor([[ 5,  6], [-1,  7]])
         """
-        return SegmentPadder(self.values, padding_of(pad, is_named=True)).pad(self._segments)
+        padding = padding_of(pad, is_named=True)
+        if padding.mask is not None:
+            raise BadArgument(
+                ValueError,
+                "a mask needs a field to go beside. Pass tt.cat([{name: ragged}], pad=).",
+            )
+        return SegmentPadder(self.values, padding).pad(self._segments)
 
     def to_nested(self) -> Tensor:
         """A jagged nested tensor over the same values."""
@@ -181,21 +220,29 @@ class Segmented(Leaf):
     def over(self, *arrays: Any) -> Leaf:
         return Segmented(ragged_of(with_offsets(*arrays)))
 
-    def by_kernel(self, stored: object, wanted: Positions) -> object:
-        taken = kernels.gather_segments(stored, wanted, None)
+    def by_kernel(self, stored: object, wanted: Positions, cuts: NumPyArray | None) -> object:
+        taken = kernels.gather_segments(stored, wanted, None, cuts)
         return None if taken is None else self.of_arrays(*taken)
 
     def take(self, index: Index) -> Any:
         stored = self.stored()
+        index, step = _with_cuts(index, stored.rows)
         wanted = index.positions(stored.rows)
-        if isinstance(wanted, range) and not index.copies:
-            span = stored.span(wanted.start, wanted.stop)
-            return span.values if isinstance(index.known, int) else self.of_arrays(*span)
-        taken = self.by_kernel(stored, wanted)
-        if taken is None:
-            spans = stored.spans(as_positions(wanted))
-            taken = self.of_arrays(*segments.gather_spans(stored.values, *spans))
-        return taken
+        if step > 1:
+            places, lengths = self._places(index, step)
+            taken = with_offsets(basics.gather(stored.values, places), segments.offsets_of(lengths))
+        elif isinstance(wanted, range) and not index.copies and index.cuts is None:
+            taken = stored.span(wanted.start, wanted.stop)
+        else:
+            taken = segments.take_segments(stored, wanted, index.cuts)
+        return taken.values if isinstance(index.known, int) else self.of_arrays(*taken)
+
+    def _places(self, index: Index, step: int) -> tuple[Tensor, Tensor]:
+        """Where the values that `index` takes lie, and how many are of each row."""
+        stored = self.stored()
+        starts, lengths = stored.spans(as_positions(index.positions(stored.rows)), index.cuts)
+        lengths = -(-lengths // step)
+        return places_of(starts, lengths, step), lengths
 
     def each_row(self, count: int) -> Sequence[Any]:
         return self.arrays().unbind()
@@ -204,8 +251,13 @@ class Segmented(Leaf):
         return self.of_arrays(*map(as_tensor, segments.segments_of_rows(rows)))
 
     def join(self, values: Group, padding: Padding | None, place: TracedPlace = None) -> Any:
-        self.count()  # which refuses another dimension
-        joined = segments.join_segments([type(self)(value).arrays() for value in values])
+        parts = [type(self)(value).arrays() for value in values]
+        if self.dim in (1, -parts[0].values.ndim):
+            _check_as_many_rows(parts)
+            joined = segments.join_each_row(parts)
+        else:
+            self.count()  # which refuses another dimension
+            joined = segments.join_segments(parts)
         if padding is None or not padding.is_named:
             return self.of_arrays(*joined)
         return SegmentPadder(joined.values, padding).pad(joined)
@@ -213,8 +265,8 @@ class Segmented(Leaf):
     def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
         """Rows keep their lengths, since they lie end to end."""
         stored = self.stored()
-        starts, lengths = stored.spans(as_positions(index.positions(stored.rows)))
-        places, is_one = places_of(starts, lengths), isinstance(index.known, int)
+        index, step = _with_cuts(index, stored.rows)
+        (places, lengths), is_one = self._places(index, step), isinstance(index.known, int)
         if not is_one and (type(value) is Ragged or is_jagged(value)):
             given = value._segments if type(value) is Ragged else segments.from_jagged(value)
             value, is_as_long = given.values, given.lengths().tolist() == lengths.tolist()
@@ -229,20 +281,54 @@ class Segmented(Leaf):
             )
         return Dense(stored.values).plan_write(Index((places,)), value, written)
 
-    def lengths(self, dim: int) -> NumPyArray:
+    def lengths(self, dim: int, index: Index) -> NumPyArray:
         """Only their first dimension can differ, so that is what counts."""
-        return numpy_copy(as_tensor(self.arrays().lengths()))
+        stored = self.stored() or self.arrays()
+        wanted = index.positions(stored.rows)
+        if isinstance(wanted, range):
+            offsets = stored.offsets[wanted.start : wanted.stop + 1]
+            return numpy_copy(as_tensor(offsets[1:] - offsets[:-1]).long())
+        return numpy_copy(stored.spans(wanted)[1])
 
-    def padder(self, padding: Padding, source: Leaf) -> Callable[[Index], object]:
+    def fixed_size(self, axis: int) -> int | None:
+        return int((self.stored() or self.arrays()).values.shape[axis]) if axis else None
+
+    def padder(self, padding: Padding, source: Leaf, among: Positions) -> Take:
         padder = SegmentPadder(self.arrays().values, padding)
-        check_rows_to_pad(source, padding, 0, padder.dtype)
+        check_rows_to_pad(source, among, padding, 0, padder.dtype)
         stored, count = source.stored(), source.count()
 
         def take_padded(index: Index) -> object:
-            batch = padder.by_kernel(stored, index.positions(count))
-            return padder.pad(type(self)(source.take(index)).arrays()) if batch is None else batch
+            batch = padder.by_kernel(stored, wanted := index.positions(count))
+            if batch is not None:
+                return batch
+            taken = source.take(rows_at(wanted, cuts=padder.cuts))
+            return padder.pad_truncated(type(self)(taken).arrays())
 
         return take_padded
+
+
+def _with_cuts(index: Index, count: int) -> tuple[Index, int]:
+    """Of `[rows, a:b:step]`, an index of the rows that has the cuts, and the step."""
+    if index.is_whole:
+        return index, 1
+    rows, part = Index(index.parts[:1]), index.parts[-1]
+    if not (len(index.parts) == 2 and rows.is_whole and isinstance(part, slice)):
+        raise Fault(
+            "a Ragged gives whole rows only, or a slice of each",
+            "pass an integer, a slice, a vector of positions or a 1-d mask, and after it at most "
+            "a slice. Index the other dimensions of the result.",
+        )
+    rows.wanted(count)
+    rows.cuts = segments.cuts_of(part)
+    return rows, part.indices(0)[2]
+
+
+def _check_as_many_rows(parts: Sequence[Segments]) -> None:
+    for position, part in enumerate(parts):
+        if part.rows != parts[0].rows:
+            detail = f"{part.rows} rows against {parts[0].rows}. Along dim=1, each row is joined."
+            raise differs(position, detail)
 
 
 class Jagged(Segmented):
@@ -268,7 +354,8 @@ class Jagged(Segmented):
             return super().take(index)
         values, offsets, _ = jagged_arrays(self.value)
         positions = as_positions(index.positions(len(lengths)))
-        taken = segments.gather_spans(values, offsets[positions].long(), lengths[positions].long())
+        spans = segments.cut_spans(offsets[positions].long(), lengths[positions].long(), index.cuts)
+        taken = segments.gather_spans(values, *spans)
         return taken.values if isinstance(index.known, int) else segments.to_jagged(taken)
 
     def plan_write(self, index: Index, value: Any, written: Footprint) -> Write:
@@ -277,11 +364,37 @@ class Jagged(Segmented):
         return super().plan_write(index, value, written)
 
 
-def _checked(values: Any, offsets: Any) -> Segments:
-    is_dense = isinstance(values, np.ndarray) or (
+def is_dense(values: Any) -> bool:
+    """Whether it can be the values of a `Ragged`."""
+    is_strided = isinstance(values, np.ndarray) or (
         isinstance(values, Tensor) and values.layout is torch.strided and not values.is_nested
     )
-    if not (is_dense and basics.is_number_sequence(values)):
+    return is_strided and basics.is_number_sequence(values)
+
+
+def _as_mask(given: Any, rows: int, width: int) -> Tensor:
+    """Of a mask or of lengths, for that many rows of that width."""
+    try:
+        mask = as_tensor(given if isinstance(given, ARRAY_TYPES) else np.array(given))
+    except (TypeError, ValueError):
+        raise BadArgument(TypeError, f"expected a mask or lengths, got {brief(given)}.") from None
+    if mask.shape == (rows, width) and (mask.dtype == torch.bool or (mask.bool() == mask).all()):
+        return mask.bool()
+    if mask.shape == (rows,) and not (
+        rows and (mask.is_floating_point() or mask.dtype == torch.bool)
+    ):
+        lengths, places = mask.long(), torch.arange(width, device=mask.device)
+        if ((lengths >= 0) & (lengths <= width)).all():
+            return (places.flip(0) if type(given) is LeftLengths else places) < lengths[:, None]
+    raise BadArgument(
+        ValueError,
+        f"expected a mask of shape {(rows, width)} with only zeros and ones, or {rows} whole "
+        f"lengths from 0 to {width}. Got {brief(given)}.",
+    )
+
+
+def _checked(values: Any, offsets: Any) -> Segments:
+    if not is_dense(values):
         raise BadArgument(
             TypeError,
             f"values must be a dense array of numbers with a dimension, got {brief(values)}. "

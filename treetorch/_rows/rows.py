@@ -1,15 +1,17 @@
 """The rows of a tree or of a view: the one interface that `index` and the loaders take rows by."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
 from .._arrays import kernels
+from .._arrays.basics import Positions
 from .._arrays.mapped import for_pickling
 from .._arrays.memory import check_pieces
 from .._arrays.segments import is_jagged, share_offsets
+from .._padding.masks import MaskPlaces, wants_masks
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
-from .._tree.builds import flatten, unflatten, unflatten_many
+from .._tree.builds import flatten, unflatten, unflatten_in_a_loop, unflatten_many
 from .._tree.column import Column, CopiedColumn
 from .._tree.errors import BadArgument, Fault
 from .._tree.nodes.base import RESHAPE, ROWS, Purpose
@@ -17,7 +19,7 @@ from .._tree.structure import Group, Structure, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef
 from .guesses import refuse_row_long_constants
 from .kinds import Classifier, leaf_of, require_rows, wrong_column_length
-from .leaf import Leaf
+from .leaf import Constant, Leaf
 from .selection import Index
 
 T = TypeVar("T")
@@ -27,6 +29,8 @@ class Rows:
     """A flattened tree whose leaves, but for the constants, have `count` rows along `dim`."""
 
     is_stored = True  # whether `values` are the leaves of a tree as they are
+    is_rearranged = False  # whether they are other than the rows of some trees in their order
+    paddings: Sequence[Padding | None] = ()  # after `padded`, those that its leaves took
     _leaves: list[Leaf] | None = None
 
     def __init__(self, values: list[Any], structure: Structure, count: int, dim: int = 0) -> None:
@@ -45,14 +49,20 @@ class Rows:
             self._leaves = [leaf_of(value, self.dim) for value in self.values]
         return self._leaves
 
+    @property
+    def identity(self) -> str | None:
+        """If they are rearranged, what a state must agree on."""
+        return None
+
+    def resolved(self, positions: Positions) -> tuple["Rows", Positions]:
+        """The rows that hold those of a view, and the positions in them."""
+        return self, positions
+
     def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
         """What each leaf gives. The kernel goes first, unless it has had its `attempt`."""
 
         def take_leaf(leaf: Leaf) -> object:
-            if leaf.has_rows and (count := leaf.count()) < self.count:
-                detail = f"{count} rows against {self.count} at first. Make the batches anew."
-                raise Fault("the data has shrunk", detail)
-            return leaf.take(index)
+            return take_unless_shrunk(leaf, self.count, index)
 
         if attempt is None and index.is_whole and not self.dim:
             key = index.known if index.copies and index.known is not None else index.first
@@ -82,15 +92,23 @@ class Rows:
         pieces = each_leaf(self.structure, lambda leaf: leaf.each_row(self.count), self.leaves)
         return unflatten_many(self.structure, pieces, self.count)
 
-    def padded(self, pad: PadOption) -> "Rows":
-        """The same rows, which come padded as they are taken."""
+    def padded(self, pad: PadOption, among: Positions | None = None) -> "Rows":
+        """The same rows, which come padded as they are taken. For `among`, see `Leaf.padded`."""
         if pad is None:
             return self
         if self.dim:
             raise BadArgument(ValueError, "pad needs the rows in dimension 0. Leave dim=0.")
+
+        def pad_leaf(leaf: Leaf, padding: Padding | None) -> Leaf:
+            return leaf.padded(padding, among) if padding and leaf.has_rows else leaf
+
         paddings = paddings_for(pad, self.structure)
-        leaves = each_leaf(self.structure, _padded, self.leaves, paddings)
-        return self.of(leaves, self.structure, self.count)
+        leaves = each_leaf(self.structure, pad_leaf, self.leaves, paddings)
+        rows = Rows.of(leaves, self.structure, self.count)
+        rows.is_stored = self.is_stored
+        changes = zip(paddings, self.leaves, leaves, strict=True)
+        rows.paddings = [None if new is old else padding for padding, old, new in changes]
+        return _MaskedRows(rows) if wants_masks(rows.paddings) else rows
 
     def like(self, values: list[Any], count: int) -> "Rows":
         """Of what was taken from these rows, which needs no check."""
@@ -99,10 +117,46 @@ class Rows:
     def build(self, values: list[Any]) -> Any:
         return unflatten(self.structure, values)
 
+    def builder(self) -> Callable[[Structure, list[Any]], Any]:
+        """`build` for a loop, which passes `structure` too."""
+        return unflatten_in_a_loop()
+
     def stored(self) -> dict[str, Any]:
         """For pickles. The leaves go apart, so that a mapped one can go as its place in a file."""
         values = [Column(x) if type(x) is CopiedColumn else for_pickling(x) for x in self.values]
         return {"treedef": TreeDef(self.structure), "rows": self.count, "leaves": values}
+
+
+def take_unless_shrunk(leaf: Leaf, expected: int, index: Index) -> Any:
+    if leaf.has_rows and (count := leaf.count()) < expected:
+        detail = f"{count} rows against {expected} at first. Make the batches anew."
+        raise Fault("the data has shrunk", detail)
+    return leaf.take(index)
+
+
+class _MaskedRows(Rows):
+    """Padded rows. What `take` gives has a second half, with the mask of each leaf or None."""
+
+    def __init__(self, rows: Rows) -> None:
+        super().__init__([None] * 2 * len(rows.values), rows.structure, rows.count)
+        self.paddings, self.is_stored = rows.paddings, rows.is_stored
+        pairs = zip(rows.leaves, rows.paddings, strict=True)
+        masks = [leaf.mask() if wants_masks([padding]) else None for leaf, padding in pairs]
+        self._places = MaskPlaces(rows.structure, rows.paddings, masks)
+        masked = Rows.of([mask or Constant(None) for mask in masks], rows.structure, rows.count)
+        self._halves = rows, masked
+
+    def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
+        taken = attempt[0] if attempt else []
+        taken[:] = [value for half in self._halves for value in half.take(index)]
+        return taken
+
+    def build(self, values: list[Any]) -> Any:
+        half = len(values) // 2
+        return self._places.build(values[:half], values[half:])
+
+    def builder(self) -> Callable[[Structure, list[Any]], Any]:
+        return lambda _, values: self.build(values)
 
 
 class View(Generic[T]):
@@ -112,18 +166,6 @@ class View(Generic[T]):
 
     def __len__(self) -> int:
         return self._rows.count
-
-
-class PaddedLeaf(Leaf):
-    def __init__(self, source: Leaf, padding: Padding, take: Callable[[Index], object]) -> None:
-        super().__init__(None)  # the kernel for plain rows must not take it
-        self.padding = padding
-        self.count, self.take = source.count, take  # type: ignore[method-assign, assignment]
-
-
-def _padded(leaf: Leaf, padding: Padding | None) -> Leaf:
-    take = None if padding is None else leaf.padder(padding, leaf)
-    return leaf if padding is None or take is None else PaddedLeaf(leaf, padding, take)
 
 
 def rows_of_data(data: object, dim: int = 0) -> Rows:

@@ -1,9 +1,9 @@
 """An index, normalised once for all the leaves of a tree."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import EllipsisType
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -17,11 +17,17 @@ from .._tree.column import BOOL_INDEX
 from .._tree.errors import BadArgument, Fault, brief, located
 from .._tree.torch_private import is_intercepted
 
+R = TypeVar("R")
+
 Part = int | slice | Tensor | EllipsisType | None
 
 
 class Index:
     """What to take of each leaf. `index_of` makes one for a user, and `rows_at` for a loader."""
+
+    # Of the rows of a `Ragged`, the parts to take, as `Segments.spans` reads them.
+    cuts: NumPyArray | None = None
+    _derived: dict[object, Any] | None = None
 
     def __init__(self, parts: tuple[Part, ...], known: Positions | None = None) -> None:
         first: Any = parts[0]
@@ -51,6 +57,20 @@ class Index:
     def positions(self, count: int, holder: str = "a Ragged") -> Positions:
         wanted = self.wanted(count, holder)
         return range(wanted, wanted + 1) if isinstance(wanted, int) else wanted
+
+    def derived(self, derive: Callable[["Index"], R]) -> R:
+        """`derive(self)`, worked out once. All leaves of a view ask the same of one index."""
+        if self._derived is None:
+            self._derived = {}
+        if derive not in self._derived:
+            self._derived[derive] = derive(self)
+        return self._derived[derive]  # type: ignore[no-any-return]
+
+    def at(self, positions: Positions, cuts: NumPyArray | None = None) -> "Index":
+        """For the rows that a view reads in place of these. They are in range."""
+        index = rows_at(positions, self.copies, cuts)
+        index.is_strict = self.is_strict
+        return index
 
     def is_readable(self) -> bool:
         """Whether it is a vector that we can read, with no device to wait for and no tracer."""
@@ -84,12 +104,35 @@ def index_of(idx: object, count: int | None = None) -> Index:
     return Index(tuple(parts or [slice(None)]))
 
 
-def rows_at(positions: Positions, copies: bool = True) -> Index:
+def rows_at(positions: Positions, copies: bool = True, cuts: NumPyArray | None = None) -> Index:
     """For positions that are known to be in range. Without `copies`, a range gives views."""
+    if isinstance(positions, range) and positions.step != 1:
+        positions = as_index_tensor(positions)
     first = slice(positions.start, positions.stop) if isinstance(positions, range) else positions
     index = Index((first,), positions)
-    index.copies = copies
+    index.copies, index.cuts = copies, cuts
     return index
+
+
+def chosen_rows(name: str, given: object, count: int) -> Positions:
+    """The positions that an option chooses by a vector, a mask or a slice, in memory of our own."""
+    if isinstance(given, slice):
+        given = range(count)[given]
+    # It stays a range unless it counts from the end, or reaches outside.
+    if (
+        isinstance(given, range)
+        and given[1:]
+        and given[0] in range(count)
+        and given[-1] in range(count)
+    ):
+        return given
+    vector = normalise(given, count)
+    if not (isinstance(vector, Tensor) and vector.ndim == 1):
+        raise BadArgument(TypeError, f"{name} must be a vector of rows, got {brief(given)}.")
+    try:
+        return as_positions(Index((vector,)).positions(count)).clone()
+    except IndexError as error:
+        raise Fault(f"bad {name}", f"{error}.") from error
 
 
 def normalise(part: object, count: int | None = None) -> Part:
@@ -133,8 +176,15 @@ def _positions_of(span: range, count: int | None) -> Tensor:
             _within(span[-1], count)
     except IndexError as error:
         raise located(error, ())  # noqa: B904 (it sets the cause)
-    check_size(8 * length_of(span), f"the positions of {span}", "Pass a slice.")
-    return as_positions(span or range(0))
+    return as_index_tensor(span)
+
+
+def as_index_tensor(positions: Positions) -> Tensor:
+    """`as_positions`, for a range that may be too long for that."""
+    if isinstance(positions, range):
+        check_size(8 * length_of(positions), f"the positions of {positions}", "Pass a slice.")
+        return as_positions(positions or range(0))
+    return positions
 
 
 def _as_array(entries: Sequence[Any]) -> Array:

@@ -1,9 +1,10 @@
 """`Shards`: a position is first looked up among the trees, and then within one."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import Any, NoReturn, TypeVar, final
+from typing import Any, NamedTuple, TypeVar, final
 
 import numpy as np
 import torch
@@ -11,52 +12,43 @@ from torch import Tensor
 
 from .._arguments import inputs
 from .._arrays import kernels
-from .._arrays.basics import as_positions, is_numeric, numpy_copy
+from .._arrays.basics import Positions, as_positions, as_vector, is_numeric, sorting_order
 from .._arrays.dtypes import advice_on_joining, cast, cast_exactly, check_survives, common_dtype
 from .._arrays.join import check_shapes, with_blanks
 from .._arrays.mapped import for_pickling
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
-from .._pickles import PickledPlainly
 from .._rows.column import chained
+from .._rows.dense import Dense
 from .._rows.guesses import refuse_row_long_constants
 from .._rows.join import adopt_kinds
 from .._rows.kinds import Classifier, leaf_of, require_rows
-from .._rows.leaf import Leaf
-from .._rows.ragged import Jagged
-from .._rows.rows import Rows, View, rows_of_input
-from .._rows.selection import Index, index_of, rows_at
-from .._tree import registry
+from .._rows.leaf import Leaf, Question
+from .._rows.ragged import Jagged, Segmented
+from .._rows.rows import Rows, View, rows_of_data, rows_of_input, take_unless_shrunk
+from .._rows.selection import Index, rows_at
 from .._tree.builds import flatten_many
 from .._tree.classes import NumPyArray
-from .._tree.errors import Fault, located, verb
-from .._tree.nodes.base import ROWS, HoldsArrays, Node, Purpose
-from .._tree.structure import Group, Structure, each_leaf
+from .._tree.column import Column
+from .._tree.errors import BadArgument, Fault, brief, verb
+from .._tree.nodes.base import ROWS
+from .._tree.paths import Path
+from .._tree.structure import Group, Structure, each_leaf, leaf_paths
 from .._tree.torch_private import forward_ad_level
 from .._tree.treedef import TreeDef, structure_in
+from .view import Recipe, ViewLeaf, ViewOfRows, ViewRows, blank_of
 
 T = TypeVar("T")
 
 _SHAPE_HINT = "Give them the same shape, or make it a tt.Ragged."
 
 
-class HoldsRows(PickledPlainly):
-    _rows: Rows
-    _own_attributes = ("_rows",)
-
-    def _stored(self) -> dict[str, Any]:
-        return self._rows.stored()
-
-    def _restore(self, stored: dict[str, Any]) -> None:
-        self._rows = restored_rows(stored)
-
-
 @final
-class Shards(HoldsRows, View[T]):
-    """The rows of several trees of one structure, as if `cat` had joined them, but not copied.
+class Shards(ViewOfRows[T]):
+    """The rows of several trees or views of one structure, as if `cat` had joined them.
 
-    It serves `BatchLoader`, `iter_batches`, `TreeDataset`, `index` and `num_rows`. The rows that
-    they take from it are always copies.
+    Like every view, it copies no array. It serves `BatchLoader`, `iter_batches`, `TreeDataset`,
+    `index`, `num_rows` and other views. The rows that they take from it are always copies.
 
     Examples:
         >>> shards = tt.data.Shards([{"x": torch.arange(3)}, {"x": torch.arange(3, 5)}])
@@ -65,46 +57,105 @@ class Shards(HoldsRows, View[T]):
     """
 
     @verb
-    def __init__(self, trees: Iterable[T]) -> None:
-        groups, structure = flatten_many(inputs(trees), Classifier().are_columns, ROWS)
-        adopt_kinds(groups, range(len(groups)))
-        require_rows([value for group in groups for value in group])
-        self._rows, counts = pooled(groups, structure)
-        refuse_row_long_constants(structure, [x[0] for x in groups], max(counts), counts)
+    def __init__(self, trees: Iterable[T | View[T]]) -> None:
+        self._rows = rows_end_to_end(trees)[0]
+
+    @staticmethod
+    def _rows_over(*parts: Rows) -> Rows:
+        return _chained_rows(parts)
+
+    @classmethod
+    def _restored_rows(cls, stored: dict[str, Any]) -> Rows:
+        if "shards" not in stored:
+            return super()._restored_rows(stored)
+        rows: Any = pooled(stored["shards"], structure_in(stored["treedef"]))[0]
+        for place in stored["jagged"]:
+            rows.leaves[place].model = leaf_of(rows.leaves[place].model.value.to_nested())
+        return rows  # type: ignore[no-any-return]
 
 
-class _ShardsNode(Node[object, None]):
-    def flatten(self, obj: object, purpose: Purpose, holds_arrays: HoldsArrays) -> NoReturn:
-        raise Fault(
-            "Shards are no tree",
-            "give them, by themselves, to BatchLoader, iter_batches, TreeDataset, index or "
-            "num_rows. Apply anything else to each tree first, or to the batches.",
+def rows_end_to_end(sources: Iterable[object]) -> tuple[Rows, list[int]]:
+    """The rows of trees or views as those of one, and how many each has."""
+    if isinstance(sources, View):
+        raise BadArgument(TypeError, f"expected a list of trees or views, got {brief(sources)}.")
+    sources = inputs(sources)
+    if any(isinstance(source, View) for source in sources):
+        parts = list(map(rows_of_data, sources))
+        return _chained_rows(parts), [part.count for part in parts]
+    groups, structure = flatten_many(sources, Classifier().are_columns, ROWS)
+    adopt_kinds(groups, range(len(groups)))
+    require_rows([value for group in groups for value in group])
+    rows, counts = pooled(groups, structure)
+    refuse_row_long_constants(structure, [x[0] for x in groups], max(counts), counts)
+    return rows, counts
+
+
+def _chained_rows(parts: Sequence[Rows]) -> Rows:
+    """For views. Each gives a tree without rows, and those must suit each other."""
+    told = [rows for rows in parts if rows.count] or [parts[0]]
+    # An input without rows has no say. It keeps its place, so that errors number the others.
+    alike = [rows if rows.count else told[0] for rows in parts]
+    classifier, bounds = Classifier(), _Bounds([rows.count for rows in parts])
+    groups, structure = flatten_many(list(map(_blank_tree, alike)), classifier.are_columns, ROWS)
+    by_path = [dict(zip(leaf_paths(x.structure), x.leaves, strict=True)) for x in alike]
+
+    def chain(path: Path, blanks: Group) -> Leaf:
+        first = classifier.first_of(blanks)
+        if not first.has_rows:
+            return leaf_of(first.join(blanks, None))
+        leaf = _Chained([leaves[path] for leaves in by_path], bounds)
+        return leaf.for_the_kernels() or leaf
+
+    leaves = each_leaf(structure, chain, leaf_paths(structure), groups)
+    rows = ChainedRows.by(Recipe("Shards", list(parts), {}, {}), leaves, structure, bounds.count)
+    rows.is_rearranged = any(part.is_rearranged for part in parts)
+    return rows
+
+
+def _blank_tree(rows: Rows) -> object:
+    """An empty list would be a node, so each column is a `Column` in it."""
+    return rows.build([Column() if type(x) is list else x for x in rows.take(rows_at(range(0)))])
+
+
+class ChainedRows(ViewRows):
+    """Those of views. Where these select rows, a loader reads their data end to end instead."""
+
+    @functools.cached_property
+    def _shortcut(self) -> "_Shortcut | None":
+        views = [rows for rows in self.recipe.sources if rows.count]
+        sources = [rows.resolved(range(0))[0] for rows in views]
+        if sources == views:
+            return None
+        starts = _Bounds([rows.count for rows in sources]).starts.tolist()
+        return _Shortcut(_chained_rows(sources), starts, views, _Bounds([x.count for x in views]))
+
+    def resolved(self, positions: Positions) -> tuple[Rows, Positions]:
+        if self._shortcut is None:
+            return self, positions
+        data, starts, views, bounds = self._shortcut
+        shards, order = bounds.look_up(rows_at(positions))
+        found = [(views[n].resolved(own.positions(views[n].count))[1], n) for n, own in shards]
+        joined = torch.cat(
+            [as_positions(range(0)), *[as_positions(x) + starts[n] for x, n in found]]
         )
-
-    unflatten = flatten  # type: ignore[assignment]
-
-
-registry.set_node(_ShardsNode(Shards, mutable=False))
+        return data, joined if order is None else joined[order.first]
 
 
-class PooledRows(Rows):
-    is_stored = False
+class _Shortcut(NamedTuple):
+    data: Rows
+    starts: list[int]  # of the data of each view
+    views: list[Rows]
+    bounds: "_Bounds"  # of the views
 
-    def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
-        try:
-            positions = index.positions(self.count, "a Shards")
-        except IndexError as error:
-            raise located(error, ())  # noqa: B904 (it sets the cause)
-        copying = rows_at(positions)
-        copying.is_strict = index.is_strict
-        taken = super().take(copying, attempt)
-        return self.like(taken, 1).take(index_of(0)) if isinstance(index.known, int) else taken
+
+class PooledRows(ViewRows):
+    """Those of trees."""
 
     def stored(self) -> dict[str, Any]:
         sharded = {n: x for n, x in enumerate(self.leaves) if isinstance(x, _Sharded)}
         bounds = next((x.value.bounds.tolist() for x in sharded.values()), [0, self.count])
         groups = [
-            [for_pickling(part.value) for part in leaf.parts()]
+            [for_pickling(part.value) for part in sharded[place].parts]
             if place in sharded
             else [leaf.take(rows_at(range(*span), copies=False)) for span in pairwise(bounds)]
             for place, leaf in enumerate(self.leaves)
@@ -112,17 +163,6 @@ class PooledRows(Rows):
         jagged = [place for place, leaf in sharded.items() if type(leaf.model) is Jagged]
         stored = {"treedef": TreeDef(self.structure), "rows": self.count}
         return {**stored, "shards": groups, "jagged": jagged}
-
-
-def restored_rows(stored: dict[str, Any]) -> Rows:
-    """What has two meanings is not refused again: the release that stored it had accepted it."""
-    structure = structure_in(stored["treedef"])
-    if "leaves" in stored:
-        return Rows(stored["leaves"], structure, stored["rows"])
-    rows: Any = pooled(stored["shards"], structure)[0]
-    for place in stored["jagged"]:
-        rows.leaves[place].model = leaf_of(rows.leaves[place].model.value.to_nested())
-    return rows  # type: ignore[no-any-return]
 
 
 def pooled(
@@ -136,75 +176,94 @@ def pooled(
     classifier = Classifier()
     firsts = each_leaf(structure, classifier.first_of, groups)
     counts = [rows_of_input(groups, n, structure, classifier).count for n in range(len(groups[0]))]
-    bounds = np.array(list(accumulate(counts, initial=0)), np.int64)
-    # All leaves are asked for the same index in turn, and share this work.
-    look_up = functools.lru_cache(1)(functools.partial(_look_up, bounds))
+    bounds = _Bounds(counts)
 
     def pool(first: Leaf, values: Group, padding: Padding | None) -> Leaf:
         if first.arrays():
-            return _Sharded(list(map(leaf_of, values)), bounds, look_up, padding, promotes)
+            return _Sharded(list(map(leaf_of, values)), bounds, padding, promotes)
         return leaf_of(chained(values) if first.has_rows else first.join(values, None))
 
     leaves = each_leaf(structure, pool, firsts, groups, paddings_for(pad, structure))
-    return PooledRows.of(leaves, structure, int(bounds[-1])), counts
+    return PooledRows.of(leaves, structure, bounds.count), counts
 
 
-def _look_up(bounds: NumPyArray, index: Index) -> tuple[list[tuple[int, Index]], Index]:
-    """The rows to take of each shard, and the index that puts their join in order."""
-    wanted = numpy_copy(as_positions(index.positions(bounds[-1])))
-    shards = np.searchsorted(bounds, wanted, "right") - 1
-    by_shard = np.argsort(shards, kind="stable")
-    used, counts = np.unique(shards, return_counts=True)
-    own = torch.from_numpy((wanted - bounds[shards])[by_shard]).split_with_sizes(counts.tolist())
-    places = rows_at(torch.from_numpy(np.argsort(by_shard)), copies=False)
-    return list(zip(used.tolist(), map(rows_at, own), strict=True)), places
+class _Found(NamedTuple):
+    shards: list[tuple[int, Index]]  # the rows to take of each
+    order: Index | None  # what puts their join in order, unless it is already
 
 
-class _Sharded(Leaf):
-    """Any kind that consists of arrays. `model` has no rows, and is like the shards joined."""
+class _Bounds:
+    """Where each shard starts."""
 
-    def __init__(
-        self,
-        leaves: list[Leaf],
-        bounds: NumPyArray,
-        look_up: Any,
-        padding: Padding | None,
-        promotes: bool,
-    ) -> None:
-        first, given = leaves[0], [leaf.arrays() for leaf in leaves]
-        values = [arrays[0] for arrays in given]
-        values = list(with_blanks(values)) if promotes else values
-        is_padded = len(given[0]) == 1 and len({array.shape[1:] for array in values}) > 1
-        self.padding = padding if is_padded else None
-        self.promotes = promotes and len({array.dtype for array in values}) > 1
-        self.look_up = look_up
-        blank = _blank_join(values, self.padding, promotes)
-        blank_arrays = first.over(blank, *[offsets[:1] for offsets in given[0][1:]]).arrays()
-        self.model = leaf_of(first.of_arrays(*blank_arrays))
-        self._parts = [
-            first.over(*map(_private_view, (array, *arrays[1:])))
-            for array, arrays in zip(values, given, strict=True)
-        ]
-        stored = [part.arrays() for part in self._parts]
-        are_private = all(own[0] is not array for own, array in zip(stored, values, strict=True))
-        super().__init__(kernels.ShardTable(blank_arrays, stored, bounds, are_private))
+    def __init__(self, counts: list[int]) -> None:
+        self.counts, self.count = counts, sum(counts)
+        self.starts = np.array(list(accumulate(counts, initial=0)), np.int64)
 
-    def count(self) -> Any:
-        return self.value.count
+    def look_up(self, index: Index) -> _Found:
+        wanted, cuts = index.positions(self.count), index.cuts
+        if isinstance(wanted, range) and (cuts is None or len(cuts) == 1):
+            return _Found([(n, index.at(own, cuts)) for n, own in self.spans(wanted)], None)
+        rows = as_vector(wanted)
+        shards = kernels.runs_of(rows, self.starts)
+        by_shard, counts = sorting_order(shards, len(self.counts)), np.bincount(shards)
+        rows, found, stop = (rows - self.starts[shards])[by_shard], [], 0
+        for shard in np.flatnonzero(counts).tolist():
+            own = slice(stop, stop := stop + counts[shard])
+            own_cuts = cuts if cuts is None or len(cuts) == 1 else cuts[by_shard[own]]
+            found.append((shard, index.at(torch.from_numpy(rows[own]), own_cuts)))
+        places = np.empty_like(by_shard)
+        places[by_shard] = np.arange(len(places))
+        return _Found(found, rows_at(torch.from_numpy(places), copies=False) if found[1:] else None)
+
+    def spans(self, wanted: range) -> Iterator[tuple[int, range]]:
+        """The shards that have rows of a rising range, and the positions of those in each."""
+        if not wanted:
+            return
+        first, last = self.starts.searchsorted([wanted[0], wanted[-1]], "right").tolist()
+        for shard, ends in enumerate(
+            pairwise(self.starts[first - 1 : last + 1].tolist()), first - 1
+        ):
+            if own := wanted[bisect_left(wanted, ends[0]) : bisect_left(wanted, ends[1])]:
+                yield shard, range(own.start - ends[0], own.stop - ends[0], own.step)
+
+
+class _Chained(ViewLeaf):
+    """Any leaves, end to end. With `padding`, the other dimensions of their rows may differ."""
+
+    def __init__(self, parts: list[Leaf], bounds: _Bounds, padding: Padding | None = None) -> None:
+        super().__init__(bounds.count)
+        self.parts, self._bounds, self._padding = parts, bounds, padding
+        blanks = list(map(blank_of, parts))
+        values = [leaf.arrays()[0] for leaf in blanks if leaf.arrays()]
+        self._promotes = len({array.dtype for array in values}) > 1
+        if values:
+            self.model = _like(blanks[0], _blank_join(values, padding, False))
+        else:
+            self.model = leaf_of(chained([leaf.value for leaf in blanks]))
+
+    def for_the_kernels(self) -> Leaf | None:
+        """The same rows, if all parts are arrays or `Ragged`s of one dtype, or shards of such."""
+        pairs = zip(self.parts, self._bounds.counts, strict=True)
+        nested = [x.parts if type(x) is _Sharded else [x] for x, count in pairs if count]
+        parts, kind = [leaf for leaves in nested for leaf in leaves], type(self.model)
+        if kind not in (Dense, Segmented) or set(map(type, parts)) != {kind}:
+            return None
+        if len({leaf.arrays()[0].dtype for leaf in parts}) > 1:
+            return None
+        return _Sharded(parts, _Bounds([leaf.count() for leaf in parts]), None, promotes=True)
 
     def take(self, index: Index) -> Any:
-        taken = self.model.by_kernel(self.value, index.positions(self.value.count))
-        if taken is not None:
-            return taken
-        shards, places = self.look_up(index)
-        pieces = [self._parts[shard].take(own) for shard, own in shards]
-        pieces = list(map(self._promoted, pieces)) if self.promotes else pieces
-        pieces = pieces or [self.model.over(*self.value.model).value]
-        ordered = leaf_of(leaf_of(pieces[0]).join(pieces, self.padding)).take(places)
-        return self.model.of_arrays(*leaf_of(ordered).arrays())
+        shards, order = index.derived(self._bounds.look_up)
+        counts = self._bounds.counts
+        pieces = [take_unless_shrunk(self.parts[n], counts[n], own) for n, own in shards]
+        pieces = list(map(self._promoted, pieces)) if self._promotes else pieces
+        if not (pieces and self.model.arrays()):  # the model also tells a list from a `Column`
+            pieces.append(self.model.value)
+        joined = leaf_of(pieces[0]).join(pieces, self._padding)
+        return joined if order is None else leaf_of(joined).take(order)
 
     def _promoted(self, piece: object) -> object:
-        leaf, model = leaf_of(piece), self.value.model[0]
+        leaf, model = leaf_of(piece), self.model.arrays()[0]
         values, *offsets = leaf.arrays()
         if values.dtype == model.dtype:
             return piece
@@ -212,17 +271,86 @@ class _Sharded(Leaf):
             return leaf.of_arrays(cast(values, model.dtype, "Cast all shards alike."), *offsets)
         return cast_exactly(values, model.dtype)
 
-    def parts(self) -> Iterable[Leaf]:
-        return self._parts
+    def per_row(self, question: Question, index: Index) -> NumPyArray:
+        shards, order = index.derived(self._bounds.look_up)
+        answers = [self.parts[shard].per_row(question, own) for shard, own in shards]
+        joined = np.concatenate(answers or [question(self.model, index)])
+        return joined if order is None else joined[as_vector(order.positions(len(joined)))]
 
-    def lengths(self, dim: int) -> NumPyArray:
-        return np.concatenate([part.lengths(dim) for part in self._parts])
+    def padded(self, padding: Padding, among: Positions | None = None) -> Leaf:
+        """Each part is padded in its own way, and then the pieces of a batch to the longest."""
+        among = range(self._count) if among is None else among
+        if isinstance(among, range):
+            asked: dict[int, Any] = dict(
+                self._bounds.spans(among if among.step > 0 else among[::-1])
+            )
+        else:
+            asked = {n: own.known for n, own in self._bounds.look_up(rows_at(among)).shards}
+        padded = {shard: self.parts[shard].padded(padding, own) for shard, own in asked.items()}
+        changed = [leaf for shard, leaf in padded.items() if leaf is not self.parts[shard]]
+        if not changed:
+            return self
+        parts = [padded.get(shard, changed[0]) for shard in range(len(self.parts))]
+        return _Chained(parts, self._bounds, padding.bare)
 
-    def shapes(self) -> set[tuple[int, ...]]:
-        return {shape for part in self._parts for shape in part.shapes()}
+    def mask(self) -> Leaf | None:
+        masks = [mask for part in self.parts if (mask := part.mask()) is not None]
+        if not (masks and self._padding):
+            return None
+        return _Chained(
+            masks, self._bounds, Padding(False, None, self._padding.side, 1, None, True)
+        )
 
-    def padder(self, padding: Padding, source: Leaf) -> Callable[[Index], object] | None:
-        return self.model.padder(padding, source)
+
+class _Sharded(_Chained):
+    """Any kind that consists of arrays. The kernels find its rows, as if they lay in one."""
+
+    def __init__(
+        self, leaves: list[Leaf], bounds: _Bounds, padding: Padding | None, promotes: bool
+    ) -> None:
+        ViewLeaf.__init__(self, bounds.count)
+        first, given = leaves[0], [leaf.arrays() for leaf in leaves]
+        values = [arrays[0] for arrays in given]
+        values = list(with_blanks(values)) if promotes else values
+        is_padded = len(given[0]) == 1 and len({array.shape[1:] for array in values}) > 1
+        self._bounds, self._padding = bounds, _between_trees(padding) if is_padded else None
+        self._promotes = promotes and len({array.dtype for array in values}) > 1
+        blank = _blank_join(values, self._padding, promotes)
+        blank_arrays = first.over(blank, *[offsets[:1] for offsets in given[0][1:]]).arrays()
+        self.model = leaf_of(first.of_arrays(*blank_arrays))
+        self.parts = [
+            first.over(*map(_private_view, (array, *arrays[1:])))
+            for array, arrays in zip(values, given, strict=True)
+        ]
+        stored = [part.arrays() for part in self.parts]
+        are_private = all(own[0] is not array for own, array in zip(stored, values, strict=True))
+        self.value = kernels.ShardTable(blank_arrays, stored, bounds.starts, are_private)
+
+    def take(self, index: Index) -> Any:
+        taken = self.model.by_kernel(self.value, index.positions(self._count), index.cuts)
+        if taken is None:
+            taken = self.model.of_arrays(*leaf_of(super().take(index)).arrays())
+        return taken
+
+    padded = Leaf.padded
+
+
+def _between_trees(padding: Padding | None) -> Padding | None:
+    """For arrays whose shapes differ. Their rows are padded again in each batch."""
+    if padding is not None and padding.mask is not None:
+        raise Fault(
+            "arrays of different shapes cannot get a mask",
+            "it would not know the padding between them. Make the field a tt.Ragged.",
+        )
+    if padding is None or padding.truncate is None:
+        return padding
+    # Rounded up, a row would be truncated a second time.
+    return padding._replace(multiple=1, length=None)
+
+
+def _like(model: Leaf, values: Any) -> Leaf:
+    """A leaf of that kind without rows, over these values."""
+    return leaf_of(model.of_arrays(values, *model.arrays()[1:]))
 
 
 def _private_view(array: Any) -> Any:

@@ -1,6 +1,11 @@
-"""Datasets of trees, and helpers to split, join and sample them."""
+"""Views and datasets of trees, and helpers to split, join and sample them."""
 
+from .._orders.mix import Mix
+from .._views.packed import Packed
+from .._views.packs import Packs
 from .._views.shards import Shards
+from .._views.subset import Subset
+from .._views.windows import Windows
 from ._batch_sampler import BatchSampler
 from ._sampling import random_batch_input, sampler_to_iterator
 from ._splitting import concatenate_data, split_list, train_test_data_split
@@ -8,8 +13,13 @@ from ._tree_dataset import TreeDataset
 
 __all__ = [
     "BatchSampler",
+    "Mix",
+    "Packed",
+    "Packs",
     "Shards",
+    "Subset",
     "TreeDataset",
+    "Windows",
     "concatenate_data",
     "random_batch_input",
     "sampler_to_iterator",

@@ -56,7 +56,7 @@ class BatchSampler(Epochs):
             batch_size,
             shuffle=shuffle,
             drop_last=drop_last,
-            lengths=lengths,
+            lengths=[] if lengths is None else [lengths],
             max_tokens=max_tokens,
             padded=padded,
             weights=weights,

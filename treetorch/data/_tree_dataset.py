@@ -13,14 +13,15 @@ from .._rows.rows import Rows, View, rows_of_data
 from .._rows.selection import index_of
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
-from .._views.shards import HoldsRows, PooledRows
+from .._views.shards import ChainedRows, PooledRows
+from .._views.view import HoldsRows, SelectedRows, ViewRows
 from ._consumers import UnlessPassedOn
 
 T = TypeVar("T")
 
 
 class TreeDataset(HoldsRows, Dataset[T]):
-    """The rows of a tree or of `Shards` as a dataset. A batch is read with one gather a leaf.
+    """The rows of a tree or of a view as a dataset. A batch is read with one gather a leaf.
 
     It works with any `collate_fn`. With `tt.collate`, the batch is never split into samples.
 
@@ -65,8 +66,8 @@ def _reduce_rows(rows: Rows) -> tuple[Any, ...]:
     return getattr, (holder, "_rows")
 
 
-copyreg.pickle(Rows, _reduce_rows)
-copyreg.pickle(PooledRows, _reduce_rows)
+for _class in (Rows, ViewRows, ChainedRows, PooledRows, SelectedRows):
+    copyreg.pickle(_class, _reduce_rows)
 
 
 def dataset_of(tree: T) -> TreeDataset[T]:

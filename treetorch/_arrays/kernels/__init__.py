@@ -69,13 +69,20 @@ def gather_batches(leaves: list[Any], *arguments: object) -> Iterator[Any] | Non
     return None if is_off else _compiled.Batches(leaves, *arguments)
 
 
-def gather_segments(source: object, idx: object, padding: SegmentPadding | None) -> Any:
+def gather_segments(
+    source: object,
+    idx: object,
+    padding: SegmentPadding | None,
+    cuts: NumPyArray | None = None,
+    counts: NumPyArray | None = None,
+) -> Any:
     """The values and offsets of those rows, or with `padding` one tensor. None if it declines.
 
-    `source` is a pair of values and offsets, or a `ShardTable` of such pairs.
+    `source` is a pair of values and offsets, or a `ShardTable` of such pairs. For `cuts`, see
+    `Segments.spans`. With `counts`, each padded row is a pack of that many of them.
     """
     is_off = is_dynamo_compiling() or _compiled is None
-    return None if is_off else _compiled.gather_segments(source, idx, padding)
+    return None if is_off else _compiled.gather_segments(source, idx, padding, cuts, counts)
 
 
 def join(groups: Sequence[Group | None], stacks: bool) -> Attempt:
@@ -104,6 +111,20 @@ def shuffle(places: NumPyArray, bounds: NumPyArray, keys: NumPyArray) -> NumPyAr
     """Where the computed shuffle takes each place. All three are vectors of int64."""
     is_off = is_dynamo_compiling() or _compiled is None
     return None if is_off else _compiled.shuffle(places, bounds, keys)
+
+
+def runs_of(places: NumPyArray, starts: NumPyArray) -> NumPyArray:
+    """For each place, the last of the rising `starts` that is not beyond it. The first is 0."""
+    runs = None if is_dynamo_compiling() or _compiled is None else _compiled.runs_of(places, starts)
+    return starts.searchsorted(places, "right") - 1 if runs is None else runs
+
+
+def number_pieces(
+    cuts: NumPyArray, counts: NumPyArray, length: int
+) -> tuple[Tensor, Tensor] | None:
+    """The positions and the segments of packs that have those `counts` of pieces."""
+    is_off = is_dynamo_compiling() or _compiled is None
+    return None if is_off else _compiled.number_pieces(cuts, counts, length)
 
 
 def finish(

@@ -20,7 +20,7 @@ cdef class Positions:
     cdef bint find_shards(self, bounds, int64_t count) except -1:
         """The caller checks `own_rows`. The leaves of a tree share their bounds, and this work."""
         cdef Layout layout
-        cdef int64_t place, shard, left, half
+        cdef int64_t place
         if not (locate(bounds, &layout) and layout.dtype == INT64 and layout.ndim == 1):
             return False
         if not (layout.step == sizeof(int64_t) and layout.shape[0] - 1 == count > 0):
@@ -31,18 +31,39 @@ cdef class Positions:
             self.shards = <int64_t*>reserve(self.count * (2 * sizeof(int64_t) + sizeof(char*)))
             self.own_rows = self.shards + self.count
             self.addresses = <const char**>(self.own_rows + self.count)
-        starts, left = <const int64_t*>layout.data, count
-        memset(self.shards, 0, self.count * sizeof(int64_t))
-        while left > 1:  # all searches advance together, so that none waits for its own last step
-            half = left // 2
-            for place in range(self.count):
-                shard = self.shards[place]
-                self.shards[place] = shard + half * (starts[shard + half] <= self.rows[place])
-            left -= half
+        starts = <const int64_t*>layout.data
+        search(self.shards, self.rows, self.count, starts, count)
         for place in range(self.count):
             self.own_rows[place] = self.rows[place] - starts[self.shards[place]]
         self.bounds = bounds
         return True
+
+
+cdef void search(
+    int64_t* runs, const int64_t* places, int64_t count, const int64_t* starts, int64_t left
+) noexcept:
+    """For each place, the last of the first `left` starts that is not beyond it."""
+    cdef int64_t place, half
+    memset(runs, 0, count * sizeof(int64_t))
+    while left > 1:  # all searches advance together, so that none waits for its own last step
+        half = left // 2
+        for place in range(count):
+            runs[place] += half * (starts[runs[place] + half] <= places[place])
+        left -= half
+
+
+def runs_of(places, starts):
+    cdef Layout given, bounds, result
+    if not (is_vector(places, &given) and is_vector(starts, &bounds)):
+        return None
+    result = given
+    runs = new_array(&result, places)
+    if runs is not None:
+        search(
+            <int64_t*>result.data, <const int64_t*>given.data, given.shape[0],
+            <const int64_t*>bounds.data, bounds.shape[0],
+        )
+    return runs
 
 
 cdef Positions read_positions(idx, int64_t total, int64_t start=0, int64_t stop=INT64_MAX):

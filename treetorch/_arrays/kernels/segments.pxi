@@ -3,9 +3,9 @@ cdef struct Segment:
     int64_t length, step
 
 
-def gather_segments(source, idx, tuple padding):
+def gather_segments(source, idx, tuple padding, cuts, counts):
     cdef bint is_sharded = type(source) is ShardTable
-    cdef Layout values, offsets
+    cdef Layout values, offsets, bounds, packs
     cdef Shard alone[2]
     cdef const Shard* shards = alone
     cdef LocatedShards located
@@ -27,10 +27,16 @@ def gather_segments(source, idx, tuple padding):
         return None
     if not (values.ndim and offsets.dtype == INT64 and offsets.ndim == 1):
         return None
+    if not locate_cuts(WHOLE_ROWS if cuts is None else cuts, &bounds, positions.count):
+        return None
+    if counts is not None and (padding is None or not is_vector(counts, &packs)):
+        return None
     segments = <Segment*>reserve(positions.count * sizeof(Segment))
     try:
-        if not locate_segments(segments, shards, values.row_bytes, positions):
+        if not locate_segments(segments, shards, values.row_bytes, positions, &bounds):
             return None
+        if counts is not None:
+            return packed_segments(segments, &bounds, &packs, &values, padding)
         if padding is not None:
             return padded_segments(segments, positions.count, &values, padding)
         return joined_segments(segments, positions.count, &values, model_values)
@@ -38,11 +44,26 @@ def gather_segments(source, idx, tuple padding):
         free(segments)
 
 
+cdef bint locate_cuts(cuts, Layout* layout, int64_t count) except -1:
+    """A start and a stop for each row, or one pair for all."""
+    if not (is_numpy(cuts) and locate(cuts, layout) and layout.dtype == INT64):
+        return False
+    if layout.shape[0] == 1:
+        layout.shape[0], layout.step = count, 0
+    return layout.ndim == 2 and layout.shape[1] == 2 and layout.shape[0] == count
+
+
+cdef inline int64_t clamped(int64_t bound, int64_t length) noexcept:
+    """As Python reads a bound of a slice."""
+    return max(bound + length, 0) if bound < 0 else min(bound, length)
+
+
 cdef bint locate_segments(
-    Segment* found, const Shard* shards, int64_t row_bytes, Positions positions
+    Segment* found, const Shard* shards, int64_t row_bytes, Positions positions, const Layout* cuts
 ) noexcept:
     """Each offset is read once, and checked: the array may be a file that others write to."""
-    cdef int64_t place, row, start, stop
+    cdef int64_t place, row, start, stop, length
+    cdef int64_t cut[2]
     cdef bint is_sharded = positions.shards != NULL
     for place in range(positions.count):
         values = &shards[2 * positions.shards[place] if is_sharded else 0]
@@ -53,6 +74,10 @@ cdef bint locate_segments(
         memcpy(&stop, offsets.data + (row + 1) * offsets.step, sizeof(int64_t))
         if not 0 <= start <= stop <= values.rows:
             return False
+        memcpy(cut, cuts.data + place * cuts.step, sizeof(cut))
+        length = stop - start
+        stop = start + clamped(cut[1], length)
+        start = min(start + clamped(cut[0], length), stop)
         found[place] = Segment(values.data + start * values.step, stop - start, values.step)
         prefetch_row(found[place].data, min(stop - start, PREFETCHED_BYTES) * row_bytes)
     return True
@@ -116,3 +141,4 @@ cdef inline void repeat(char* target, int64_t total, const char* item, int64_t s
 
 
 cdef object NO_OFFSETS = numpy.empty(0, numpy.int64)
+cdef object WHOLE_ROWS = numpy.array([[0, INT64_MAX]], numpy.int64)
