@@ -25,16 +25,18 @@ from . import (
     sequences,
     shards,
     transforms,
+    views,
 )
 from .isolation import measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
-PACKAGES += ("transformers", "datasets")
+PACKAGES += ("transformers", "datasets", "grain", "trl")
 THREADS = torch.get_num_threads()  # the extras lower it
 EPOCH_SIZES = (10**6, 10**9, 10**12)
 # Each is a table of docs/performance.md, with the machine that it was measured on.
 PARTS = {
     "verbs": (batching, sequences, shards, buffers, joining, loaders, mapping),
+    "views": (views,),
     "steps": (replay, transforms),
 }
 
@@ -65,7 +67,9 @@ def real_data():
     mapped = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.mapped"]))
     return {
         "padding": report.padding_table(sequences.padding_shares()),
-        "start": report.start_table({n: batching.start_of_an_epoch(n) for n in EPOCH_SIZES}),
+        "start": report.cost_table(
+            "Rows", {f"{n:,}": batching.start_of_an_epoch(n) for n in EPOCH_SIZES}
+        ),
         "scale": report.scale_table(sequences.seconds_to_order(10_000_000), mapped),
     }
 
@@ -105,6 +109,8 @@ def run(part, options):
     has_extras = part == "verbs" and not options.only
     if has_extras:
         sections.update(real_data())
+    if part == "views" and not options.only:
+        sections["views at scale"] = report.cost_table("Work", views.at_scale())
     print(*sections.values(), report.detail_table(results), sep="\n\n", end="\n\n")
     if options.write_docs:
         report.write_docs(sections)

@@ -26,6 +26,9 @@ class Case:
     limit: Callable | None = None
     # Contenders that are shown, but that are not peers.
     others: dict[str, Callable] = dataclasses.field(default_factory=dict)
+    # Where the contenders cannot give one order: what must be equal of their results.
+    summary: Callable = lambda result: result
+    most_rounds: int = 1000  # fewer, where a peer takes seconds
 
 
 def values_of(result):
@@ -62,10 +65,10 @@ def seconds(function, calls):
 def measure(case, rounds):
     """Seconds for each contender. A machine's speed drifts, so ratios are taken within a round."""
     contenders = {OURS: case.ours, **case.peers, **case.others}
-    expected = values_of(case.ours())
+    expected = values_of(case.summary(case.ours()))
     assert expected, case.name
     for name, function in {**case.peers, **case.others}.items():
-        check_equal(f"{case.name}, {name}", function(), expected)
+        check_equal(f"{case.name}, {name}", case.summary(function()), expected)
     del expected
     if case.limit is not None:
         contenders[LIMIT] = case.limit
@@ -74,7 +77,7 @@ def measure(case, rounds):
     # The collector stays on, but need not walk the benchmark's imports and data.
     gc.collect()
     gc.freeze()
-    for number in range(rounds):
+    for number in range(min(rounds, case.most_rounds)):
         times = {
             name: seconds(contenders[name], max(1, round(_SAMPLE_SECONDS / first[name])))
             for name in random.Random(number).sample(list(contenders), len(contenders))

@@ -71,12 +71,14 @@ def padding_table(shares):
     return table(["Order", "Padding"], [[name, f"{share:.1%}"] for name, share in shares.items()])
 
 
-def start_table(starts):
-    rows = [
-        [f"{count:,}", duration(time), f"{peak / 2**10:.0f}\N{NO-BREAK SPACE}KiB"]
-        for count, (time, peak) in starts.items()
-    ]
-    return table(["Rows", "Time", "Peak memory"], rows)
+def size(nbytes):
+    unit, scale = ("MiB", 2**20) if nbytes >= 2**20 else ("KiB", 2**10)
+    return f"{nbytes / scale:.0f}\N{NO-BREAK SPACE}{unit}"
+
+
+def cost_table(title, costs):
+    rows = [[name, duration(time), size(peak)] for name, (time, peak) in costs.items()]
+    return table([title, "Time", "Peak memory"], rows)
 
 
 def scale_table(ordering, mapped):
