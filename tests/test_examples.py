@@ -6,12 +6,15 @@ import re
 import pyarrow.parquet as pq
 import pytest
 import torch
+import transformers
 from helpers import ROOT, needs_tracing, run_python
 from tiny_bert import new_model, new_tokenizer
 
 import treetorch as tt
 
 EXAMPLES = ROOT / "examples"
+ON_TWO_RANKS = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+ON_TWO_RANKS += ["--nproc-per-node=2"]
 
 
 @pytest.fixture
@@ -83,10 +86,7 @@ def test_sentiment_on_a_tiny_model(run, tmp_path):
 
 
 def test_distributed_training():
-    options = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
-    output = run_python(
-        "-m", "torch.distributed.run", *options, EXAMPLES / "distributed_training.py"
-    )
+    output = run_python(*ON_TWO_RANKS, EXAMPLES / "distributed_training.py")
     assert "2 ranks agree with one process on 359 rows" in output
     assert number_after("test accuracy", output) > 85
 
@@ -98,3 +98,30 @@ def test_language_model(run, tmp_path):
     table = pq.read_table(tmp_path / "predictions.parquet").to_pylist()
     assert f"wrote {len(table)} rows" in output and len({row["length"] for row in table}) > 50
     assert all(len(row["prediction"]) == len(row["input_ids"]) == row["length"] for row in table)
+
+
+def test_fine_tuning(run):
+    try:
+        transformers.AutoConfig.from_pretrained("distilbert/distilgpt2")
+    except OSError:
+        pytest.skip("needs to download distilbert/distilgpt2")
+    output = run("fine_tuning")
+    assert number_after("loss before", output) > 3 and number_after("steps", output) < 0.3
+
+
+def test_pretraining_on_two_ranks_resumes_on_one(run, tmp_path):
+    stopped = run_python(*ON_TWO_RANKS, EXAMPLES / "pretraining.py", tmp_path / "stopped", 10)
+    resumed = run("pretraining", tmp_path / "stopped", 25)
+    unbroken = run("pretraining", tmp_path / "unbroken", 25)
+    assert "step 15" not in stopped and "step 10" not in resumed
+    losses = [
+        [number_after(f"step {step}", output) for step in range(5, 26, 5)]
+        for output in (stopped + resumed, unbroken)
+    ]
+    assert losses[0] == pytest.approx(losses[1], abs=2e-3) and losses[0][-1] < losses[0][0] - 1
+
+
+def test_forecasting(run):
+    output = run("forecasting")
+    assert number_after("model", output) < 0.6 < 2 < number_after("mean of the past", output)
+    assert f"over {12 * (70 - 7 + 1)} windows" in output
