@@ -33,7 +33,8 @@ memcheck: .venv/has-test
 	cd build/asan/site && ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
 	  LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	  $(CURDIR)/$(BIN)/python -m pytest --capture=sys --confcutdir=$(CURDIR)/tests \
-	  $(CURDIR)/tests/test_kernels.py $(CURDIR)/tests/test_kernel_safety.py $(CURDIR)/tests/test_shuffle.py
+	  $(CURDIR)/tests/test_kernels.py $(CURDIR)/tests/test_kernel_safety.py $(CURDIR)/tests/test_shuffle.py \
+	  $(CURDIR)/tests/test_along_rows.py
 	$(BIN)/python tests/leaks.py 1000000
 
 bench: .venv/has-bench

@@ -8,6 +8,7 @@ nav:
   - Tour: index.md
   - Batching: batching.md
   - Tables, text and streams: real-data.md
+  - Subsets, windows, packs and mixes: views.md
   - Buffers: buffers.md
   - Functional code: functional.md
   - Registering types: registering.md

@@ -46,7 +46,7 @@ def in_batches(rows, batch_size):
 
 
 def lengths_of(count):
-    """Log-normal, with a median of 250 tokens, and cut at `LENGTH`."""
+    """Log-normal, with a median of 245 tokens, and cut at `LENGTH`."""
     return np.random.default_rng(0).lognormal(5.5, 1, count).clip(1, LENGTH).astype(np.int64)
 
 

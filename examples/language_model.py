@@ -69,7 +69,7 @@ def predict(model, dataset, pad_id):
     outputs = []
     for batch in loader:
         guesses = model(batch["input_ids"]).logits.argmax(-1)
-        outputs.append(tt.Ragged.from_rows(tt.uncollate(guesses, lengths=batch["length"])))
+        outputs.append(tt.Ragged.from_padded(guesses, batch["length"]))
     return {**data, "prediction": loader.collect(outputs)}
 
 

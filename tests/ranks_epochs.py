@@ -86,6 +86,11 @@ def each_row_is_collected_once_in_the_order_of_the_data(rank, size):
             assert len(set(on_all_ranks(len(outputs)))) == 1
     loader = tt.BatchLoader(table(7), 2, pad=-1, shuffle=True)
     assert_equal(loader.collect(loader, pad=-1)["ids"], table(7)["ids"].padded(-1))
+    # Each rank pads its own outputs first, and they must not be truncated a second time.
+    loader = tt.BatchLoader(table(3), 1, uneven="exact")
+    for multiple in (1, 4):
+        pad = tt.Pad(-1, side="left", truncate=2, multiple_of=multiple, mask="seen")
+        tt.tree.assert_close(loader.collect(loader, pad=pad), tt.cat([table(3)], pad=pad))
 
 
 def processes_of_one_rank_are_collected_once(rank, size):
@@ -118,6 +123,8 @@ def ranks_that_differ_all_raise(rank, size):
         ("epoch=1 against 0", lambda: at_epoch(int(is_last))),
         ("batch_size=3 against 2", lambda: tt.BatchLoader(rows, 2 + is_last)),
         ("rows=29 against 30", lambda: tt.BatchLoader(rows[int(is_last) :], 2)),
+        ("mix=", lambda: tt.BatchLoader(tt.data.Mix([rows, rows], [1, 1 + is_last]), 2)),
+        ("other data", lambda: tt.BatchLoader(tt.data.Subset(rows * 0, [rank] * 30), 2)),
         ("other data", lambda: tt.BatchLoader(rows + 30 * rank, 2)),
         ("other data", lambda: tt.BatchLoader(torch.rand(30, 999) + rank / 7, 2)),
         ("other data", lambda: tt.BatchLoader([rows, [f"{rank}-{n}" for n in range(30)]], 2)),

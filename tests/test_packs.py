@@ -1,5 +1,6 @@
 import io
 import itertools
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -193,6 +194,19 @@ def test_the_fields_of_a_causal_model_by_name():
     assert all_of(Packs(ids, 3)).causal_lm()["labels"].tolist() == [[-100, 6, 7]]
     tree_error(batch.causal_lm, "Packed.causal_lm: 'input_ids' names 0 fields", "text.tokens")
     tree_error(lambda: batch.causal_lm("tokens"), "one integer a token", path=("labels",))
+
+
+def test_an_old_transformers_is_refused(monkeypatch):
+    batch = all_of(Packs(R([[1]]), 2))
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.53.3")
+    with pytest.raises(RuntimeError, match="could attend to each other"):
+        batch.causal_lm()
+
+
+def test_padding_the_pieces_makes_no_tokens():
+    ids = tt.Ragged(np.broadcast_to(np.uint16(7), 10**12), np.arange(10**5 + 1) * 10**7)
+    data = {"ids": ids, "n": np.arange(10**5), "name": ["a"] * 10**5}
+    assert len(tt.BatchLoader(Packs(data, 10**7), 1, pad=0, group_by="n")) == 10**5
 
 
 def test_bad_data():

@@ -82,6 +82,11 @@ assert_type(tt.to(params, "cpu"), Params)
 assert_type(tt.cat([params]), Params)
 assert_type(tt.assign_(params, 0, 0), Params)
 assert_type(next(tt.iter_batches(params, 1)), Params)
+windows = tt.data.Windows(tt.data.Subset(params, [0]), 1)
+assert_type(next(tt.iter_batches(windows, 1)), Params)
+assert_type(next(iter(tt.BatchLoader(tt.data.Mix([windows], [1]), 1))), Params)
+ragged = assert_type(tt.Ragged.from_padded(x[None], [1])[:, :1], tt.Ragged[Tensor])
+assert_type(tt.index(tt.data.Packs(ragged, 1), [0]), tt.data.Packed[tt.Ragged[Tensor]])
 
 
 def mistakes() -> None:

@@ -12,7 +12,7 @@ from .._orders.order import Given, Order, Sequential, Shuffled, drawn_seed
 from .._orders.shares import Batching, share_of
 from .._orders.torch_shuffle import permutation
 from .._padding.option import PadOption
-from .._rows.rows import Rows, View, rows_of_data
+from .._rows.rows import Rows, TreeOrView, View, rows_of_data
 from .._rows.selection import as_index_tensor, chosen_rows
 from .._tree.classes import Array
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
@@ -35,7 +35,7 @@ class Batches(itertools.chain[T], Generic[T]):
 
 @verb
 def iter_batches(
-    data: T | View[T],
+    data: TreeOrView[T],
     /,
     batch_size: int,
     *,

@@ -15,7 +15,7 @@ from .._orders.options import order_for
 from .._orders.order import Order
 from .._orders.shares import Share
 from .._padding.option import PadOption
-from .._rows.rows import View
+from .._rows.rows import TreeOrView
 from .._tree.classes import Array
 from .._tree.errors import verb
 from .._views.view import restored_rows
@@ -83,7 +83,7 @@ class BatchLoader(Epochs, Generic[T]):
     @verb
     def __init__(
         self,
-        data: T | View[T] | Mix[T],
+        data: TreeOrView[T] | Mix[T],
         batch_size: int | None = None,
         *,
         shuffle: bool = False,

@@ -13,7 +13,7 @@ from .._distributed.all_gather import all_gather
 from .._distributed.collectives import has_process_group, share_outcome
 from .._move.convert import detach
 from .._move.move import to_leaving_input
-from .._padding.option import PadOption
+from .._padding.option import PadOption, for_a_second_join
 from .._rows.join import cat_groups, with_named_columns
 from .._rows.kinds import Classifier
 from .._rows.rows import checked_rows, rows_of_input
@@ -57,7 +57,7 @@ def collect(
     places = _places_of_rows(_all_gather(rows), share)
     if joined is None:
         joined = next(x for x in map(pickle.loads, blanks) if x is not None)
-    return _taken(_all_gather(joined, pad=pad, ragged=names), places)
+    return _taken(_all_gather(joined, pad=for_a_second_join(pad), ragged=names), places)
 
 
 def _fewest_steps(share: Share) -> int:

@@ -13,8 +13,8 @@ import torch
 from .._arguments import integer
 from .._arrays import kernels
 from .._arrays.basics import Positions, as_vector, sorting_order
-from .._rows.rows import View
-from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
+from .._rows.rows import TreeOrView
+from .._tree.classes import Array, NumPyArray
 from .._tree.errors import BadArgument, brief, verb
 from .._views.shards import rows_end_to_end
 from .._views.view import HoldsRows, refuse_as_tree
@@ -48,7 +48,7 @@ class Mix(HoldsRows, Generic[T]):
     @verb
     def __init__(
         self,
-        sources: Iterable[T | View[T]],
+        sources: Iterable[TreeOrView[T]],
         weights: Array | Sequence[float],
         *,
         rows: int | None = None,
@@ -81,7 +81,7 @@ refuse_as_tree(Mix, "BatchLoader")
 
 
 def _checked(given: Any, count: int) -> list[Fraction]:
-    weights = given.tolist() if isinstance(given, ARRAY_TYPES) else given
+    weights = given.tolist() if hasattr(given, "tolist") else given
     if not isinstance(weights, list | tuple) or len(weights) != count:
         raise BadArgument(
             ValueError,

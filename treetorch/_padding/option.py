@@ -105,6 +105,19 @@ class Pad:
 PadOption = float | Pad | Mapping[Any, float | Pad | None] | None
 
 
+def for_a_second_join(pad: PadOption) -> PadOption:
+    """For results of joins with `pad`. They have been truncated, and have their masks."""
+    given = pad if isinstance(pad, Mapping) else {(): pad}
+    again = dict(given)
+    for name, fill in given.items():
+        if isinstance(fill, Pad):
+            again[name] = dataclasses.replace(fill, truncate=None, keep="start", mask=None)
+            if fill.mask is not None:  # it has just the padded dimensions
+                dims = tuple(range(len(as_tuple(fill.dim))))
+                again[fill.mask] = Pad(False, dim=dims, side=fill.side)
+    return pad if again == given else again
+
+
 def fill_number(value: object, rule: str) -> float:
     if isinstance(value, np.generic):
         value = value.item()

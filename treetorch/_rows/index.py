@@ -14,7 +14,7 @@ from .._tree.builds import flatten, unflatten
 from .._tree.errors import BadArgument, verb
 from .._tree.nodes.base import RESHAPE, ROWS
 from .kinds import Classifier
-from .rows import Rows, View, as_rows, checked_rows, rows_of_data
+from .rows import Rows, TreeOrView, View, as_rows, checked_rows, rows_of_data
 from .selection import index_of
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ def num_rows(tree: object, dim: int = 0) -> int:
 
 
 @verb
-def index(tree: T | View[T], idx: object) -> T:
+def index(tree: TreeOrView[T], idx: object) -> T:
     """`array[idx]` for every array and column of `tree`. Takes what a tensor takes but a bool.
 
     A column follows as many parts of a tuple index as it has dimensions. Integers and slices give

@@ -1,7 +1,7 @@
 """The rows of a tree or of a view: the one interface that `index` and the loaders take rows by."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from .._arrays import kernels
 from .._arrays.basics import Positions
@@ -23,6 +23,7 @@ from .leaf import Constant, Leaf
 from .selection import Index
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Rows:
@@ -159,13 +160,17 @@ class _MaskedRows(Rows):
         return lambda _, values: self.build(values)
 
 
-class View(Generic[T]):
+class View(Generic[T_co]):
     """Rows that are not copied until they are asked for. The verbs know a view by its `_rows`."""
 
     _rows: Rows
 
     def __len__(self) -> int:
         return self._rows.count
+
+
+# Only where this is recursive does mypy take `T` from a view's batches, and not from the view.
+TreeOrView: TypeAlias = T | View["TreeOrView[T]"]
 
 
 def rows_of_data(data: object, dim: int = 0) -> Rows:

@@ -1,6 +1,7 @@
 """`Packed`: a batch of packs, and how a model keeps its documents apart."""
 
 import dataclasses
+import sys
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
@@ -11,7 +12,7 @@ from .._move.convert import pin_memory
 from .._move.move import to
 from .._rows.kinds import Classifier
 from .._tree.builds import flatten
-from .._tree.errors import Fault, brief, unnamed, verb
+from .._tree.errors import BadArgument, Fault, brief, unnamed, verb
 from .._tree.names import names_for
 from .._tree.nodes.base import ROWS
 from .._tree.structure import leaf_paths
@@ -64,13 +65,15 @@ class Packed(Generic[T]):
         """The keyword arguments of a causal model of transformers: `model(**batch.causal_lm())`.
 
         No token sees another piece, or is asked to predict one. Add no `attention_mask` and no
-        cache: with either, the model would no longer find the pieces from their positions.
+        cache: with either, the model would no longer find the pieces from their positions. Nor can
+        a model that takes no `position_ids`, such as BLOOM, MPT or Mamba.
 
         Args:
             ids: The name or path of the tokens, unless they are all of `data`.
             labels: That of the labels. By default the field `"labels"`, or else the tokens. They
                 are -100 in the padding, and at the start of each piece.
         """
+        _refuse_old_transformers()
         tokens = self._field(ids)
         targets = self._field("labels", tokens) if labels is None else self._field(labels)
         offsets, is_ignored = self.offsets(), self._is_start() | (self.segments == 0)
@@ -114,6 +117,16 @@ class Packed(Generic[T]):
             detail = f"{brief(field)}. Name a field with one integer a token, as ids= or labels=."
             raise Fault("no tokens", detail, found[0])
         return field.long()  # type: ignore[no-any-return]
+
+
+def _refuse_old_transformers() -> None:
+    version = getattr(sys.modules.get("transformers"), "__version__", None)
+    if version and tuple(map(int, version.split(".")[:2])) < (4, 55):
+        raise BadArgument(
+            RuntimeError,
+            f"with transformers {version}, the documents of a pack could attend to each other. "
+            "Upgrade it to 4.55 or later.",
+        )
 
 
 torch.serialization.add_safe_globals([Packed])

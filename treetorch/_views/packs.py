@@ -2,8 +2,8 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Mapping, Sequence
+from operator import methodcaller
 from typing import Any, Literal, TypeVar, final
 
 import numpy as np
@@ -21,7 +21,7 @@ from .._padding.spec import Padding, paddings_for
 from .._rows.kinds import leaf_of
 from .._rows.leaf import Leaf
 from .._rows.ragged import Segmented, is_dense, ragged_of
-from .._rows.rows import Rows, View, rows_of_data
+from .._rows.rows import Rows, TreeOrView, rows_of_data
 from .._rows.selection import Index, rows_at
 from .._tree.builds import flatten
 from .._tree.classes import NumPyArray
@@ -62,7 +62,7 @@ class Packs(ViewOfRows[Packed[T]]):
     @verb
     def __init__(
         self,
-        data: T | View[T],
+        data: TreeOrView[T],
         length: int,
         *,
         pad: PadOption = 0,
@@ -98,7 +98,7 @@ class Packs(ViewOfRows[Packed[T]]):
             return packed(functools.partial(_entry_for_each_piece, leaf)) if leaf.has_rows else leaf
 
         leaves = list(map(pack, data.leaves, padders))
-        leaves += [packed(attrgetter("positions")), packed(attrgetter("segments"))]
+        leaves += [packed(methodcaller("numbers", which)) for which in range(2)]
         terms = {"length": length, "fit": fit, "long": long}
         recipe = Recipe(
             "Packs", [data], {**terms, "pad": pad}, {**terms, "lengths": digest(lengths)}
@@ -168,11 +168,17 @@ class _Layout:
     """Where the pieces lie in a batch of packs. All its leaves share one."""
 
     def __init__(self, fit: Fit, length: int, device: torch.device | None, index: Index) -> None:
-        packs = as_vector(index.positions(fit.count))
-        check_size(8 * len(packs) * length, "these packs", "Take fewer at a time.")
-        self.pieces = _, cuts, counts = fit.pieces(packs)
-        numbered = kernels.number_pieces(cuts, counts, length) or self._numbered(length)
-        self.positions, self.segments = [x.to(device) for x in numbered] if device else numbered
+        self.pieces, self.copies = fit.pieces(as_vector(index.positions(fit.count))), index.copies
+        self._length, self._device = length, device
+        self._numbers: Sequence[Tensor] = ()
+
+    def numbers(self, which: int) -> Tensor:
+        """The positions, or the segments. A question about the pieces alone needs neither."""
+        if not self._numbers:
+            (_, cuts, counts), length = self.pieces, self._length
+            check_size(8 * len(counts) * length, "these packs", "Take fewer at a time.")
+            self._numbers = kernels.number_pieces(cuts, counts, length) or self._numbered(length)
+        return self._numbers[which].to(self._device) if self._device else self._numbers[which]
 
     def _numbered(self, length: int) -> tuple[Tensor, Tensor]:
         """The kernel's plain form. The padding of each pack counts as one more piece."""
@@ -213,7 +219,7 @@ def _tokens(source: Leaf, padder: SegmentPadder, layout: _Layout) -> Tensor:
 
 
 def _entry_for_each_piece(source: Leaf, layout: _Layout) -> object:
-    taken = source.take(rows_at(torch.from_numpy(layout.pieces.documents)))
+    taken = source.take(rows_at(torch.from_numpy(layout.pieces.documents), layout.copies))
     if is_dense(taken):
         return ragged_of(with_offsets(taken, layout.piece_bounds()))
     return leaf_of(taken).in_groups(layout.pieces.counts.tolist())

@@ -25,7 +25,7 @@ from .._rows.join import adopt_kinds
 from .._rows.kinds import Classifier, leaf_of, require_rows
 from .._rows.leaf import Leaf, Question
 from .._rows.ragged import Jagged, Segmented
-from .._rows.rows import Rows, View, rows_of_data, rows_of_input, take_unless_shrunk
+from .._rows.rows import Rows, TreeOrView, View, rows_of_data, rows_of_input, take_unless_shrunk
 from .._rows.selection import Index, rows_at
 from .._tree.builds import flatten_many
 from .._tree.classes import NumPyArray
@@ -57,7 +57,7 @@ class Shards(ViewOfRows[T]):
     """
 
     @verb
-    def __init__(self, trees: Iterable[T | View[T]]) -> None:
+    def __init__(self, trees: Iterable[TreeOrView[T]]) -> None:
         self._rows = rows_end_to_end(trees)[0]
 
     @staticmethod

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TypeVar, final
 
 from .._arrays.basics import Positions, as_positions, gather
-from .._rows.rows import Rows, View, rows_of_data
+from .._rows.rows import Rows, TreeOrView, rows_of_data
 from .._rows.selection import chosen_rows
 from .._tree.classes import Array
 from .._tree.errors import verb
@@ -30,7 +30,7 @@ class Subset(ViewOfRows[T]):
     """
 
     @verb
-    def __init__(self, data: T | View[T], rows: Array | Sequence[int] | slice) -> None:
+    def __init__(self, data: TreeOrView[T], rows: Array | Sequence[int] | slice) -> None:
         source = rows_of_data(data)
         self._rows = self._rows_over(source, chosen_rows("rows", rows, source.count))
 

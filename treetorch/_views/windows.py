@@ -25,7 +25,7 @@ from .._padding.spec import Padding
 from .._rows.dense import Dense
 from .._rows.kinds import leaf_of
 from .._rows.leaf import Leaf, Question
-from .._rows.rows import Rows, View, rows_of_data, take_unless_shrunk
+from .._rows.rows import Rows, TreeOrView, rows_of_data, take_unless_shrunk
 from .._rows.selection import Index
 from .._tree.classes import Array, NumPyArray
 from .._tree.errors import BadArgument, Fault, brief, verb
@@ -61,7 +61,7 @@ class Windows(ViewOfRows[T]):
     @verb
     def __init__(
         self,
-        data: T | View[T],
+        data: TreeOrView[T],
         length: int,
         *,
         stride: int = 1,

@@ -9,7 +9,7 @@ from torch.utils.data import Dataset
 from .._arrays import kernels
 from .._collate.samples import LazySamples
 from .._rows.index import take_tree
-from .._rows.rows import Rows, View, rows_of_data
+from .._rows.rows import Rows, TreeOrView, rows_of_data
 from .._rows.selection import index_of
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
@@ -32,7 +32,7 @@ class TreeDataset(HoldsRows, Dataset[T]):
     """
 
     @verb
-    def __init__(self, tree: T | View[T]) -> None:
+    def __init__(self, tree: TreeOrView[T]) -> None:
         self._rows = rows_of_data(tree)
 
     def __len__(self) -> int:
