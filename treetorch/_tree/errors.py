@@ -4,7 +4,7 @@ import functools
 import re
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -14,7 +14,7 @@ from .paths import Path, parse_path, printable
 from .torch_private import constant_when_compiled, is_tracing_one_graph
 from .tracing import CAN_TRACE, refuse_tracing
 
-P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., object])
 R = TypeVar("R")
 
 MAX_DEPTH = 200
@@ -81,13 +81,12 @@ class BadArgument(Exception):  # noqa: N818
         return self.kind(f"{verb}: {self}")
 
 
-def verb(function: Callable[P, R], name: str = "") -> Callable[P, R]:
+def verb(function: F, name: str = "") -> F:
     """Make `function` public: its errors start with its name, or with `name`."""
     name = name or re.sub(r"\.__\w+__$", "", function.__qualname__)
 
-    # Quoted, since `P.args` is a new object each time, on which dynamo would guard.
     @functools.wraps(function)
-    def reporting(*args: "P.args", **kwargs: "P.kwargs") -> R:
+    def reporting(*args: object, **kwargs: object) -> object:
         if not CAN_TRACE:
             refuse_tracing()
         try:
@@ -97,7 +96,7 @@ def verb(function: Callable[P, R], name: str = "") -> Callable[P, R]:
                 _end_tracing(f"{name}: {fault.__str__()}", fault.path.__str__())
             raise fault.publish(name) from fault.__cause__
 
-    return reporting
+    return cast(F, reporting)
 
 
 class _TracingError(TreeError, AssertionError):
@@ -111,9 +110,9 @@ def _end_tracing(message: str, path: str) -> None:
         raise _TracingError(message, parse_path(path))
 
 
-def unnamed(public: Callable[P, R]) -> Callable[P, R]:
+def unnamed(public: F) -> F:
     """A verb for another one to call, whose name the errors should then have."""
-    function: Callable[P, R] = vars(public)["__wrapped__"]
+    function: F = vars(public)["__wrapped__"]
     return function
 
 

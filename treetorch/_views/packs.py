@@ -100,9 +100,8 @@ class Packs(ViewOfRows[Packed[T]]):
         leaves = list(map(pack, data.leaves, padders))
         leaves += [packed(methodcaller("numbers", which)) for which in range(2)]
         terms = {"length": length, "fit": fit, "long": long}
-        recipe = Recipe(
-            "Packs", [data], {**terms, "pad": pad}, {**terms, "lengths": digest(lengths)}
-        )
+        options, terms = {**terms, "pad": pad}, {**terms, "lengths": digest(lengths)}
+        recipe = Recipe("Packs", [data], options, terms)
         return ViewRows.by(recipe, leaves, _inside_packed(data.structure), fitted.count)
 
 
@@ -185,10 +184,8 @@ class _Layout:
         (_, cuts, counts), ends = self.pieces, self.piece_bounds()[1:]
         numbers = np.insert(runs(1, counts), ends, 0)
         sizes = np.insert(cuts[:, 1] - cuts[:, 0], ends, length - np.diff(self.token_bounds()))
-        positions, segments = (
-            x.reshape(-1, length) for x in (runs(0, sizes), numbers.repeat(sizes))
-        )
-        return torch.from_numpy(positions), torch.from_numpy(segments)
+        positions, segments = map(torch.from_numpy, (runs(0, sizes), numbers.repeat(sizes)))
+        return positions.view(-1, length), segments.view(-1, length)
 
     def piece_bounds(self) -> NumPyArray:
         """Where each pack starts among the pieces, and where the last one ends."""

@@ -17,7 +17,7 @@ from .._arrays.dtypes import advice_on_joining, cast, cast_exactly, check_surviv
 from .._arrays.join import check_shapes, with_blanks
 from .._arrays.mapped import for_pickling
 from .._padding.option import PadOption
-from .._padding.spec import Padding, paddings_for
+from .._padding.spec import Padding, padding_of, paddings_for
 from .._rows.column import chained
 from .._rows.dense import Dense
 from .._rows.guesses import refuse_row_long_constants
@@ -134,10 +134,11 @@ class ChainedRows(ViewRows):
             return self, positions
         data, starts, views, bounds = self._shortcut
         shards, order = bounds.look_up(rows_at(positions))
-        found = [(views[n].resolved(own.positions(views[n].count))[1], n) for n, own in shards]
-        joined = torch.cat(
-            [as_positions(range(0)), *[as_positions(x) + starts[n] for x, n in found]]
-        )
+        found = [as_positions(range(0))]
+        for shard, own in shards:
+            _, in_data = views[shard].resolved(own.positions(bounds.counts[shard]))
+            found.append(as_positions(in_data) + starts[shard])
+        joined = torch.cat(found)
         return data, joined if order is None else joined[order.first]
 
 
@@ -220,11 +221,10 @@ class _Bounds:
         if not wanted:
             return
         first, last = self.starts.searchsorted([wanted[0], wanted[-1]], "right").tolist()
-        for shard, ends in enumerate(
-            pairwise(self.starts[first - 1 : last + 1].tolist()), first - 1
-        ):
-            if own := wanted[bisect_left(wanted, ends[0]) : bisect_left(wanted, ends[1])]:
-                yield shard, range(own.start - ends[0], own.stop - ends[0], own.step)
+        for shard in range(first - 1, last):
+            start, stop = self.starts[shard : shard + 2].tolist()
+            if own := wanted[bisect_left(wanted, start) : bisect_left(wanted, stop)]:
+                yield shard, range(own.start - start, own.stop - start, own.step)
 
 
 class _Chained(ViewLeaf):
@@ -280,16 +280,16 @@ class _Chained(ViewLeaf):
     def padded(self, padding: Padding, among: Positions | None = None) -> Leaf:
         """Each part is padded in its own way, and then the pieces of a batch to the longest."""
         among = range(self._count) if among is None else among
+        asked: dict[int, Any]  # for each shard that has some of those rows, which they are
         if isinstance(among, range):
-            asked: dict[int, Any] = dict(
-                self._bounds.spans(among if among.step > 0 else among[::-1])
-            )
+            asked = dict(self._bounds.spans(among if among.step > 0 else among[::-1]))
         else:
             asked = {n: own.known for n, own in self._bounds.look_up(rows_at(among)).shards}
         padded = {shard: self.parts[shard].padded(padding, own) for shard, own in asked.items()}
         changed = [leaf for shard, leaf in padded.items() if leaf is not self.parts[shard]]
         if not changed:
             return self
+        # Any other part is never read, but must be of the same kind.
         parts = [padded.get(shard, changed[0]) for shard in range(len(self.parts))]
         return _Chained(parts, self._bounds, padding.bare)
 
@@ -297,9 +297,7 @@ class _Chained(ViewLeaf):
         masks = [mask for part in self.parts if (mask := part.mask()) is not None]
         if not (masks and self._padding):
             return None
-        return _Chained(
-            masks, self._bounds, Padding(False, None, self._padding.side, 1, None, True)
-        )
+        return _Chained(masks, self._bounds, padding_of(False, True, self._padding.side))
 
 
 class _Sharded(_Chained):
