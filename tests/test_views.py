@@ -7,6 +7,7 @@ import pickle
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from corpus import KINDS
@@ -297,6 +298,11 @@ def test_a_subset_keeps_the_positions_that_it_was_given():
     subset = Subset(torch.arange(5), rows)
     rows[0] = 0
     assert tt.index(subset, slice(None)).tolist() == [3, 1] and len(subset) == 2
+
+
+def test_a_subset_by_a_column_of_a_table():
+    frame = pd.DataFrame({"split": ["test", "train", "train"]}, index=[7, 0, 1])
+    assert tt.index(Subset(torch.arange(3), frame["split"] == "train"), [0, 1]).tolist() == [1, 2]
 
 
 def test_a_slice_of_a_huge_view_takes_no_memory():

@@ -12,7 +12,7 @@ from torch import Tensor
 from .._arrays import kernels
 from .._arrays.basics import Positions, as_positions, as_tensor, has_values, length_of, numpy_copy
 from .._arrays.memory import check_size
-from .._tree.classes import Array, NumPyArray
+from .._tree.classes import Array, NumPyArray, is_foreign_array
 from .._tree.column import BOOL_INDEX
 from .._tree.errors import BadArgument, Fault, brief, located
 from .._tree.torch_private import is_intercepted
@@ -126,7 +126,7 @@ def chosen_rows(name: str, given: object, count: int) -> Positions:
         and given[-1] in range(count)
     ):
         return given
-    vector = normalise(given, count)
+    vector = normalise(np.array(given) if is_foreign_array(type(given)) else given, count)
     if not (isinstance(vector, Tensor) and vector.ndim == 1):
         raise BadArgument(TypeError, f"{name} must be a vector of rows, got {brief(given)}.")
     try:
