@@ -124,7 +124,7 @@ def fitting():
     datasets.disable_progress_bars()
 
     def with_trl():
-        # All documents at once give as few packs as ours. Its default of 1,000 is no faster.
+        # All documents at once give as few packs as ours. Its default of 1,000 is slower.
         return len(pack_dataset(dataset, LENGTH, "bfd", {"batch_size": None}))
 
     name = "fitting 200,000 documents into Packs of 2,048"
@@ -160,8 +160,9 @@ def packed_epochs():
     bounds = ids.offsets.tolist()
     members = tt.index(packs, slice(None)).data["n"]
     spans = [[(bounds[n], bounds[n + 1]) for n in pack] for pack in members]
+    name = "shuffled epoch of Packs, 8 of 2,048 a batch"
     yield Case(
-        "shuffled epoch of Packs, 8 of 2,048 a batch",
+        name,
         epoch_of(Packs(ids, LENGTH), 8),
         {"NumPy by hand": lambda: packs_by_hand(ids.values, random.sample(spans, len(spans)))},
         summary=sorted_rows,
@@ -169,32 +170,41 @@ def packed_epochs():
 
     samples = grain.MapDataset.source([{"ids": row} for row in ids]).to_iter_dataset(NO_THREADS)
 
+    def fitted_by_grain(packer):
+        options = {"length_struct": {"ids": LENGTH}, "num_packing_bins": 128, "shuffle_bins": False}
+        return lambda: (batch["ids"] for batch in packer(samples, **options).batch(8))
+
+    def tokens_of(packs):
+        return (batch.data for batch in epoch_of(packs, 8)())
+
+    # Grain fits the documents anew in each epoch, and `Packs` only before the first.
+    fitted = Packs(ids, LENGTH)
+    for title, ours in {
+        f"{name}, against Grain": lambda: tokens_of(fitted),
+        "the same with fitting their 5,000 documents": lambda: tokens_of(Packs(ids, LENGTH)),
+    }.items():
+        peers = {
+            "Grain's first fit": fitted_by_grain(grain.experimental.FirstFitPackIterDataset),
+            "Grain's best fit": fitted_by_grain(grain.experimental.BestFitPackIterDataset),
+        }
+        yield Case(title, ours, peers, summary=token_counts, most_rounds=7)
+
     def with_grain():
         cut = grain.experimental.ConcatThenSplitIterDataset(samples, length_struct={"ids": LENGTH})
         for batch in cut.batch(8):
-            numbers = (batch[f"ids_{name}"].astype(int) for name in ("positions", "segment_ids"))
+            numbers = (batch[f"ids_{field}"].astype(int) for field in ("positions", "segment_ids"))
             yield batch["ids"], *numbers
 
     yield Case(
-        "cutting 5,000 documents into Packs, and an epoch of them, against Grain",
+        "cutting 5,000 documents into Packs, and an epoch of them",
         lambda: iter(tt.BatchLoader(Packs(ids, LENGTH, fit="cut"), 8)),
         {"Grain's ConcatThenSplit": with_grain},
         most_rounds=7,
     )
 
-    def with_grains_best_fit():
-        options = {"length_struct": {"ids": LENGTH}, "num_packing_bins": 32, "shuffle_bins": False}
-        return (
-            x["ids"] for x in grain.experimental.BestFitPackIterDataset(samples, **options).batch(8)
-        )
 
-    yield Case(
-        "fitting them, and a shuffled epoch, against Grain",
-        lambda: (x.data for x in tt.BatchLoader(Packs(ids, LENGTH), 8, shuffle=True, seed=0)),
-        {"Grain's BestFitPack": with_grains_best_fit},
-        summary=lambda batches: np.bincount(np.concatenate(list(batches)).ravel())[1:],
-        most_rounds=7,
-    )
+def token_counts(batches):
+    return np.bincount(np.concatenate(list(batches)).ravel())[1:]
 
 
 def mix():

@@ -94,6 +94,13 @@ def test_a_mix_of_packs_has_its_shares_in_tokens():
     assert tokens.flatten().bincount().tolist() == [0, 400, 1200]
 
 
+def test_token_files_of_different_dtypes():
+    files = [tt.Ragged(np.full(2, 60_000, dtype), [0, 2]) for dtype in (np.uint16, np.uint32)]
+    tree_error(lambda: Mix([Packs(x, 2) for x in files], [1, 1]), "no common dtype", "Pad(dtype=")
+    packs = [Packs(x, 2, pad=tt.Pad(dtype=torch.int64)) for x in files]
+    assert tt.cat(tt.BatchLoader(Mix(packs, [1, 1]), 2)).data.tolist() == [[60_000] * 2] * 2
+
+
 def test_padding():
     sources = [tt.Ragged.from_rows([[1]]), Subset(tt.Ragged.from_rows([[9] * 9, [2, 2]]), [1])]
     [batch] = tt.BatchLoader(Mix(sources, [1, 1]), 2, pad=-1)

@@ -149,9 +149,16 @@ def common_dtype(arrays: Sequence[Any]) -> Any:
     dtypes = {array.dtype for array in arrays}
     if len(dtypes) > 1:
         dtypes = {array.dtype for array in arrays if has_values(array)} or dtypes
-    if isinstance(arrays[0], Tensor):
+    if not isinstance(arrays[0], Tensor):
+        return np.result_type(*dtypes)
+    try:
         return functools.reduce(torch.promote_types, dtypes)
-    return np.result_type(*dtypes)
+    except RuntimeError:
+        raise Fault(
+            "no common dtype",
+            f"torch has none for {sorted(map(str, dtypes))}. Cast them alike with tt.to, or where "
+            "they are padded, with tt.Pad(dtype=...).",
+        ) from None
 
 
 def in_common_dtype(arrays: Sequence[Any], place: TracedPlace = None) -> Sequence[Any]:
