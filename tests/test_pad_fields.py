@@ -146,6 +146,11 @@ def test_grouping_counts_what_is_left():
     data = {"x": R([[1] * 50, [2], [3] * 4, [4]])}
     loader = tt.BatchLoader(data, pad=tt.Pad(truncate=4), group_by="x", max_tokens=8)
     assert [batch["x"].tolist() for batch in loader] == [[[1] * 4, [3] * 4], [[2], [4]]]
+    assert (
+        len(tt.BatchLoader(data, pad=tt.Pad(dim=-1, truncate=4), group_by="x", max_tokens=8)) == 2
+    )
+    frames, narrow = R([torch.ones(4, 9)] * 4), tt.Pad(dim=1, truncate=1)
+    assert len(tt.BatchLoader(frames, pad=narrow, group_by=(), max_tokens=8)) == 2
 
 
 @given(

@@ -89,10 +89,12 @@ def sorting_order(numbers: NumPyArray, most: int) -> NumPyArray:
     return numbers.astype(np.min_scalar_type(most)).argsort(kind="stable")
 
 
-def digest(vector: NumPyArray) -> str:
-    """A short name for its values, the same on every machine. States store it."""
-    little_endian = np.ascontiguousarray(vector, vector.dtype.newbyteorder("<"))
-    return hashlib.sha256(little_endian.data).hexdigest()[:16]
+def digest(*vectors: NumPyArray) -> str:
+    """A short name for their values, the same on every machine. States store it."""
+    hashed = hashlib.sha256()
+    for vector in vectors:
+        hashed.update(np.ascontiguousarray(vector, vector.dtype.newbyteorder("<")).data)
+    return hashed.hexdigest()[:16]
 
 
 def length_of(span: range) -> int:

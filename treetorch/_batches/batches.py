@@ -107,9 +107,8 @@ def iter_batches(
 def nonempty_rows(data: object, dim: int = 0) -> Rows:
     rows = rows_of_data(data, dim)
     if not rows.count:
-        cause = (
-            f"the {type(data).__name__} has none" if rows.is_rearranged else "the arrays are empty"
-        )
+        name = type(data).__name__
+        cause = f"the {name} has none" if rows.is_rearranged else "the arrays are empty"
         raise Fault("no rows", f"{cause}, so there is nothing to batch.")
     each_leaf(rows.structure, _refuse_compressed, rows.values)
     return rows

@@ -57,7 +57,10 @@ def _grouping_of(leaf: Leaf, count: int, padding: Padding | None, counts_tokens:
     leaf.model.lengths(0, rows_at(range(0)))  # a kind without lengths objects before any is read
     every_row = rows_at(range(count))
     if padding is not None and padding.dim is not None:
-        lengths = padding.truncated(leaf.lengths(padding.first_dim, every_row))
+        lengths = leaf.lengths(padding.first_dim, every_row)
+        # The length of a `Ragged` counts even where `truncate` is for a later dimension.
+        if leaf.model.fixed_size(padding.first_dim) is None:
+            lengths = padding.truncated(lengths)
         return Grouping(padding.rounded(lengths), True)
     lengths = leaf.lengths(0, every_row)
     if dim := _dim_that_differs(leaf, counts_tokens):

@@ -98,9 +98,7 @@ class BatchLoader(Epochs, Generic[T]):
         max_tokens: int | None = None,
         weights: Array | Sequence[float] | None = None,
     ) -> None:
-        self._rows, mix = (
-            (data._rows, data._order) if isinstance(data, Mix) else (nonempty_rows(data), None)
-        )
+        self._rows = data._rows if isinstance(data, Mix) else nonempty_rows(data)
         self._pad = copy.copy(pad)
         check_device(device)
         self._device = device
@@ -117,7 +115,7 @@ class BatchLoader(Epochs, Generic[T]):
             padded=any(field.is_padded for field in fields),
             weights=weights,
             lengths_option="group_by",
-            mix=mix,
+            mix=data._order if isinstance(data, Mix) else None,
         )
         super().__init__(order, batch_size, drop_last, uneven, seed, rank, world_size)
 
@@ -142,7 +140,7 @@ class BatchLoader(Epochs, Generic[T]):
         if self._shared_size is None or own["lengths"] == state.get("lengths"):
             return self._built_order
         options = {**own["budget"], "shuffle": own["shuffle"]}
-        earlier = Grouped.of(np.full((1, own["rows"]), self._shared_size, np.int64), **options)
+        earlier = Grouped.of([np.full(own["rows"], self._shared_size, np.int64)], **options)
         return earlier if earlier.lengths_digest == state.get("lengths") else self._built_order
 
     def _stored(self) -> dict[str, Any]:

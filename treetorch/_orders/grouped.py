@@ -1,6 +1,7 @@
 """The order in which rows of like length share a batch."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -31,18 +32,18 @@ class Grouped(Order):
     @classmethod
     def of(
         cls,
-        lengths: NumPyArray,
+        lengths: list[NumPyArray],
         batch_size: int | None,
         max_tokens: int | None,
         padded: bool,
         shuffle: bool,
         drop_last: bool,
     ) -> "Grouped":
-        """`lengths` has a row for each field, and the rows of the data are grouped by its sum."""
-        total = lengths.sum(0) if len(lengths) > 1 else lengths[0]
+        """`lengths` has a vector for each field, and the rows are grouped by their sum."""
+        total = functools.reduce(np.add, lengths)
         count, buckets = len(total), _buckets_of(total)
         if max_tokens is not None:
-            ceilings = _ceilings_of(lengths if padded else total[None], buckets)
+            ceilings = _ceilings_of(lengths if padded else [total], buckets)
             cuts = _cuts_for(ceilings, buckets, max_tokens, batch_size or count, padded)
         else:
             size = min(batch_size or count, count + 1)
@@ -50,7 +51,7 @@ class Grouped(Order):
             cuts = np.append(np.arange(0, kept, size), kept)
         budget = {"batch_size": batch_size, "max_tokens": max_tokens, "drop_last": drop_last}
         budget["padded"] = padded or max_tokens is None
-        return cls(count, buckets, cuts, shuffle, digest(lengths), budget)
+        return cls(count, buckets, cuts, shuffle, digest(*lengths), budget)
 
     def __post_init__(self) -> None:
         # Unshuffled, `drop_last` leaves out the last rows of the data.
@@ -107,7 +108,7 @@ def _buckets_of(lengths: NumPyArray) -> NumPyArray:
     return (len(starts) - np.searchsorted(starts, lengths, "right")).astype(np.uint16)
 
 
-def _ceilings_of(lengths: NumPyArray, buckets: NumPyArray) -> NumPyArray:
+def _ceilings_of(lengths: list[NumPyArray], buckets: NumPyArray) -> NumPyArray:
     """For each bucket, the most tokens that a row takes in a batch that starts there.
 
     Each field is padded to its own longest row, which may come from any later bucket.

@@ -1,5 +1,6 @@
 """From the options of a loader or a sampler to its order, and from a pickle."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,14 +63,14 @@ def order_for(
             ValueError,
             f"weights and {lengths_option} exclude each other: grouping gives each row once.",
         )
-    fields = np.stack([_vector("lengths", field, count, np.int64) for field in lengths])
+    fields = [_vector("lengths", field, count, np.int64) for field in lengths]
     if max_tokens is not None:
         max_tokens = integer("max_tokens", max_tokens, 1)
         if drop_last:
             raise BadArgument(
                 ValueError, "max_tokens and drop_last exclude each other: no batch size is full."
             )
-        sizes = fields.sum(0)
+        sizes = functools.reduce(np.add, fields)
         if sizes[row := sizes.argmax()] > max_tokens:
             raise BadArgument(
                 ValueError,

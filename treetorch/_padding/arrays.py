@@ -237,7 +237,7 @@ class SegmentPadder:
             self.for_kernel = bytes(item.tolist()), padding.multiple, width, padding.side == "left"
 
     def by_kernel(self, stored: object, wanted: Positions) -> Tensor | None:
-        """Straight from where the rows are stored, which takes the dtype of the result."""
+        """Straight from where the rows are stored, if they have the dtype of the result."""
         return None if self.is_cast or stored is None else self._try(stored, wanted, self.cuts)
 
     def pack_by_kernel(
@@ -250,10 +250,9 @@ class SegmentPadder:
 
     def _try(self, stored: object, wanted: Positions, cuts: NumPyArray | None) -> Tensor | None:
         count = len(wanted) if isinstance(wanted, range) else wanted.numel()
-        is_possible = self.for_kernel is not None and count <= self.most_rows
-        return (
-            kernels.gather_segments(stored, wanted, self.for_kernel, cuts) if is_possible else None
-        )
+        if self.for_kernel is None or count > self.most_rows:
+            return None
+        return kernels.gather_segments(stored, wanted, self.for_kernel, cuts)  # type: ignore[no-any-return]
 
     def pad(self, segments: Segments) -> Tensor:
         """All rows of `segments`, in memory of their own."""

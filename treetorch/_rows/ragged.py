@@ -291,7 +291,8 @@ class Segmented(Leaf):
         return numpy_copy(stored.spans(wanted)[1])
 
     def fixed_size(self, axis: int) -> int | None:
-        return int((self.stored() or self.arrays()).values.shape[axis]) if axis else None
+        values = (self.stored() or self.arrays()).values
+        return int(values.shape[axis]) if axis % values.ndim else None
 
     def padder(self, padding: Padding, source: Leaf, among: Positions) -> Take:
         padder = SegmentPadder(self.arrays().values, padding)
