@@ -4,7 +4,7 @@ import functools
 import re
 import reprlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 from torch.compiler import is_dynamo_compiling
@@ -96,7 +96,7 @@ def verb(function: F, name: str = "") -> F:
                 _end_tracing(f"{name}: {fault.__str__()}", fault.path.__str__())
             raise fault.publish(name) from fault.__cause__
 
-    return cast(F, reporting)
+    return reporting  # type: ignore[return-value]  # dynamo could not set attributes after a `cast`
 
 
 class _TracingError(TreeError, AssertionError):
