@@ -40,6 +40,7 @@ def main():
         right = outputs["logits"].argmax(1) == outputs["y"]
         print(f"{dist.get_world_size()} ranks agree with one process on {len(right)} rows")
         print(f"test accuracy: {right.float().mean():.1%}")
+    dist.barrier()  # a rank that exits straight after a collective can abort in gloo
     dist.destroy_process_group()
 
 

@@ -27,8 +27,8 @@ def write_token_files(folder):
     modules = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     prose = [part.encode() for topic in topics.values() for part in topic.split("\n\n\n")]
     for name, texts in {"code": map(Path.read_bytes, modules), "prose": prose}.items():
-        documents = [np.append(np.frombuffer(text, np.uint8), END) for text in texts]
-        np.concatenate(documents).astype(np.uint16).tofile(folder / f"{name}.bin")
+        documents = [np.array([*text, END], np.uint16) for text in texts]
+        np.concatenate(documents).tofile(folder / f"{name}.bin")
 
 
 def packs_of(file):
@@ -87,6 +87,7 @@ def main(folder, last_step):
         dist.barrier()
     train(folder, int(last_step), rank, world_size)
     if world_size > 1:
+        dist.barrier()
         dist.destroy_process_group()
 
 
