@@ -1,8 +1,5 @@
 """Whole epochs over data in memory."""
 
-import statistics
-import tracemalloc
-
 import delu
 import torch
 from tensordict import TensorDict
@@ -10,7 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import treetorch as tt
 
-from .harness import Case, seconds
+from .harness import Case, cost_of
 
 
 def tabular(rows=200_000):
@@ -114,12 +111,7 @@ def start_of_an_epoch(rows):
     def start():
         next(iter(tt.BatchLoader(data, 256, shuffle=True, rank=3, world_size=8)))
 
-    times = [seconds(start, 1) for _ in range(101)]
-    tracemalloc.start()  # it sees NumPy, in which the order is computed
-    start()
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    return statistics.median(times), peak
+    return cost_of(start, 101)
 
 
 def cases():

@@ -5,6 +5,7 @@ import gc
 import random
 import statistics
 import time
+import tracemalloc
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 
@@ -60,6 +61,16 @@ def seconds(function, calls):
         if isinstance(result, Iterator):
             deque(result, maxlen=0)
     return (time.perf_counter() - start) / calls
+
+
+def cost_of(work, rounds):
+    """The median seconds, and the peak bytes that `tracemalloc` sees, which include NumPy's."""
+    taken = statistics.median(seconds(work, 1) for _ in range(rounds))
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return taken, peak
 
 
 def measure(case, rounds):

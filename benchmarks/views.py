@@ -2,9 +2,7 @@
 
 import bisect
 import random
-import statistics
 import tempfile
-import tracemalloc
 from pathlib import Path
 
 import datasets
@@ -19,15 +17,15 @@ import treetorch as tt
 from treetorch.data import Mix, Packs, Subset, Windows
 
 from .batching import tabular
-from .harness import Case, seconds, values_of
+from .harness import Case, cost_of, values_of
 
 LENGTH = 2048
 NO_THREADS = grain.ReadOptions(num_threads=0, prefetch_buffer_size=0)  # its fastest, in memory
 from_numpy = torch.from_numpy
 
 
-def epoch_of(data, batch_size, shuffle=True):
-    return lambda: iter(tt.BatchLoader(data, batch_size, shuffle=shuffle, seed=0))
+def epoch_of(data, batch_size):
+    return lambda: iter(tt.BatchLoader(data, batch_size, shuffle=True, seed=0))
 
 
 def sorted_rows(batches):
@@ -244,16 +242,6 @@ def cases():
     yield from fitting()
     yield from packed_epochs()
     yield from mix()
-
-
-def cost_of(work, rounds):
-    """The median seconds, and the peak of the memory that `tracemalloc` sees."""
-    taken = statistics.median(seconds(work, 1) for _ in range(rounds))
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return taken, peak
 
 
 def cost_of_fitting(count):
