@@ -1,5 +1,7 @@
 """Every kind of leaf in every row verb, loader and form of index, against Python's lists."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from leaves import KINDS, in_python, ragged, sequences, sort_of
 from torch.utils.data import DataLoader
 
 import treetorch as tt
+from treetorch._arrays import segments
 
 IDS = list(range(1, 8))
 ARE_ODD = [n % 2 == 0 for n in range(7)]
@@ -165,6 +168,14 @@ def test_padding_and_grouping(kind):
             rows = sequences(batch["id"].tolist())
             padded = [[-1] * (max(map(len, rows)) - len(row)) + row for row in rows]
             assert batch["leaf"].tolist() == padded and batch["leaf"].dtype == torch.int64
+
+
+def test_a_mask_reads_only_the_rows_of_its_batch(kind):
+    if kind.has_sequences:
+        batches = tt.iter_batches(tree_of(kind), 3, pad={"leaf": tt.Pad(-1, mask="seen")})
+        with mock.patch.object(segments, "gather_spans", wraps=segments.gather_spans) as copy:
+            assert next(batches)["seen"].sum(1).tolist() == [1, 2, 0]
+        assert all(len(call.args[1]) <= 3 for call in copy.call_args_list)
 
 
 def test_windows(kind):

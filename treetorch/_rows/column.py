@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -36,14 +36,19 @@ class _Entries(Leaf):
     def entries(self, index: Index) -> NumPyArray:
         """Those rows as they are, in a vector of objects."""
         rows = _numbers_of(index.positions(len(self.value)))
-        return np.fromiter(map(list(self.value).__getitem__, rows), object, len(rows))
+        return np.fromiter(self._at(rows), object, len(rows))
 
     def lengths(self, dim: int, index: Index) -> NumPyArray:
         rows = _numbers_of(index.positions(len(self.value)))
-        return np.array([_length(self.value[row], dim, row) for row in rows], np.int64)
+        return np.fromiter(map(_length, self._at(rows), repeat(dim), rows), np.int64, len(rows))
+
+    def _at(self, rows: Sequence[int]) -> Iterable[Any]:
+        if isinstance(self.value, list):
+            return _entries_at(self.value, rows)
+        return map(self.value.__getitem__, rows)
 
     def fixed_size(self, axis: int) -> int | None:
-        return None
+        return None  # also for `Objects`, which would inherit that of `Dense`
 
     def shapes(self, source: Leaf) -> set[tuple[int, ...]]:
         return set(map(_shape, source.per_row(_Entries.entries, rows_at(range(source.count())))))
@@ -64,6 +69,11 @@ class _Entries(Leaf):
             return pad_samples(taken, padding).batch
 
         return take_padded
+
+
+def _entries_at(column: list[Any], rows: Iterable[int]) -> Iterable[Any]:
+    # The method of `list` is several times as fast as that of `Column`.
+    return map(inherited(list, "__getitem__", column), rows)
 
 
 def _numbers_of(positions: Positions) -> Sequence[int]:
@@ -190,8 +200,7 @@ def _pick(column: list[Any], parts: list[Any]) -> Any:
     first, *rest = parts
     like = Column if isinstance(column, Column) else list
     if type(first) is list and not rest and not (first and type(first[0]) is list):
-        # The method of `list` is several times as fast as that of `Column`.
-        return like(map(inherited(list, "__getitem__", column), first))
+        return like(_entries_at(column, first))
     if type(first) is list:
         each = [[p[n] if type(p) is list else p for p in parts] for n in range(len(first))]
         return like([_pick(column, inner) for inner in each])

@@ -283,7 +283,7 @@ class Segmented(Leaf):
 
     def lengths(self, dim: int, index: Index) -> NumPyArray:
         """Only their first dimension can differ, so that is what counts."""
-        stored = self.stored() or self.arrays()
+        stored = self.stored()
         wanted = index.positions(stored.rows)
         if isinstance(wanted, range):
             offsets = stored.offsets[wanted.start : wanted.stop + 1]
@@ -291,8 +291,7 @@ class Segmented(Leaf):
         return numpy_copy(stored.spans(wanted)[1])
 
     def fixed_size(self, axis: int) -> int | None:
-        values = (self.stored() or self.arrays()).values
-        return int(values.shape[axis]) if axis % values.ndim else None
+        return _fixed_size(self.value.values, axis)
 
     def padder(self, padding: Padding, source: Leaf, among: Positions) -> Take:
         padder = SegmentPadder(self.arrays().values, padding)
@@ -307,6 +306,10 @@ class Segmented(Leaf):
             return padder.pad_truncated(type(self)(taken).arrays())
 
         return take_padded
+
+
+def _fixed_size(values: Any, axis: int) -> int | None:
+    return int(values.shape[axis]) if axis % values.ndim else None
 
 
 def _with_cuts(index: Index, count: int) -> tuple[Index, int]:
@@ -363,6 +366,15 @@ class Jagged(Segmented):
         if self.stored() is None:
             raise Fault("cannot write to the array", "its rows have gaps. Call contiguous() first.")
         return super().plan_write(index, value, written)
+
+    def lengths(self, dim: int, index: Index) -> NumPyArray:
+        lengths = jagged_arrays(self.value)[2]
+        if lengths is None:
+            return super().lengths(dim, index)
+        return numpy_copy(lengths[as_positions(index.positions(len(lengths)))].long())
+
+    def fixed_size(self, axis: int) -> int | None:
+        return _fixed_size(self.value.values(), axis)
 
 
 def is_dense(values: Any) -> bool:
