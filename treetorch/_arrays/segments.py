@@ -1,7 +1,7 @@
 """Rows of different length that lie end to end in one array."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from .basics import (
     is_number_sequence,
     is_ordinary,
     numpy_copy,
+    sorting_order,
 )
 from .join import join_arrays, with_blanks
 from .numbers import join_number_lists, numbers_to_tensor
@@ -122,6 +123,29 @@ def places_of(starts: Tensor, lengths: Tensor, step: int = 1) -> Tensor:
     """Each start, and the numbers that follow it, as many as its length."""
     places = starts.sub(lengths.cumsum(0) - lengths, alpha=step).repeat_interleave(lengths)
     return places.add_(torch.arange(len(places), device=places.device), alpha=step)
+
+
+def offsets_in_numpy(lengths: NumPyArray) -> NumPyArray:
+    """`offsets_of`. For the few rows of a batch, NumPy takes a fraction of torch's time."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=offsets[1:])
+    return offsets
+
+
+def places_in_numpy(starts: NumPyArray | int, lengths: NumPyArray) -> NumPyArray:
+    """`places_of`, likewise."""
+    places: NumPyArray = (starts - (np.add.accumulate(lengths) - lengths)).repeat(lengths)
+    places += np.arange(len(places))
+    return places
+
+
+def by_run(places: NumPyArray, starts: NumPyArray) -> Iterator[tuple[int, NumPyArray]]:
+    """Each run, from one of `starts` to the next, that has some `places`, and which those are."""
+    runs = kernels.runs_of(places, starts)
+    order, counts, stop = sorting_order(runs, len(starts)), np.bincount(runs), 0
+    for run in np.flatnonzero(counts).tolist():
+        start, stop = stop, stop + counts[run]
+        yield run, order[start:stop]
 
 
 def join_segments(parts: Sequence[Segments]) -> Segments:

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 from .._arguments import integer
-from .._arrays import kernels
-from .._arrays.basics import Positions, as_vector, sorting_order
+from .._arrays.basics import Positions, as_vector
+from .._arrays.segments import by_run
 from .._rows.rows import TreeOrView
 from .._tree.classes import Array, NumPyArray
 from .._tree.errors import BadArgument, brief, verb
 from .._views.shards import rows_end_to_end
 from .._views.view import HoldsRows, refuse_as_tree
-from .order import COMPUTED, MAX_ROWS, Epoch, Order, Places
+from .order import COMPUTED, Epoch, Order, Places, check_epoch_size
 from .shuffle import Shuffle
 
 T = TypeVar("T")
@@ -57,8 +57,7 @@ class Mix(HoldsRows, Generic[T]):
         if 0 in sizes:
             raise BadArgument(ValueError, f"source {sizes.index(0)} has no rows. Leave it out.")
         count = self._rows.count if rows is None else integer("rows", rows, 1)
-        if count > MAX_ROWS:
-            raise BadArgument(ValueError, f"an epoch has at most 2**62 rows, got {count}.")
+        check_epoch_size(count)
         shares = _shares_of(_checked(weights, len(sizes)), count)
         self._order = Mixed(self._rows.count, sizes, shares)
 
@@ -145,12 +144,8 @@ class Mixed(Order):
 
         def rows_at(places: Places) -> Positions:
             drawn = shuffle(as_vector(places))
-            owners = kernels.runs_of(drawn, starts)
-            by_owner = sorting_order(owners, len(spans))
-            counts, stop = np.bincount(owners), 0
-            for owner in np.flatnonzero(counts).tolist():
-                own = by_owner[stop : (stop := stop + counts[owner])]
-                drawn[own] = spans[owner].rows(drawn[own])
+            for span, own in by_run(drawn, starts):
+                drawn[own] = spans[span].rows(drawn[own])
             return torch.from_numpy(drawn)
 
         return Epoch(rows_at)

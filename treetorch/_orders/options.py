@@ -13,7 +13,7 @@ from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, brief
 from .grouped import Grouped
 from .mix import Mixed
-from .order import MAX_ROWS, Order, Sequential, Shuffled, Weighted
+from .order import Order, Sequential, Shuffled, Weighted, check_epoch_size
 
 # What a pickle calls each order.
 _KINDS: dict[str, type[Order]] = {
@@ -40,8 +40,7 @@ def order_for(
 ) -> Order:
     """`lengths` has a vector for each field to group by, in the caller's `lengths_option`."""
     shuffle, drop_last = bool(shuffle), bool(drop_last)
-    if count > MAX_ROWS:
-        raise BadArgument(ValueError, f"an epoch has at most 2**62 rows, got {count}.")
+    check_epoch_size(count)
     if batch_size is not None:
         batch_size = integer("batch_size", batch_size, 1)
     elif max_tokens is None:

@@ -12,11 +12,12 @@ from torch import Tensor
 
 from .._arrays.basics import Positions, as_vector, digest
 from .._tree.classes import NumPyArray
+from .._tree.errors import BadArgument
 from .shuffle import Shuffle
 
 Places = range | NumPyArray
 COMPUTED = "computed"
-MAX_ROWS = 2**62  # so that a place past the end of an epoch still fits int64
+_MAX_ROWS = 2**62  # so that a place past the end of an epoch still fits int64
 
 
 class Epoch(NamedTuple):
@@ -143,6 +144,11 @@ class Weighted(Order):
             return torch.from_numpy(self.thresholds.searchsorted(bits * 2.0**-53, "right"))
 
         return Epoch(rows_at)
+
+
+def check_epoch_size(rows: int) -> None:
+    if rows > _MAX_ROWS:
+        raise BadArgument(ValueError, f"an epoch has at most 2**62 rows, got {rows}.")
 
 
 def drawn_seed(generator: torch.Generator | None = None) -> int:

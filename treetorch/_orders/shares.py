@@ -16,7 +16,7 @@ import torch
 
 from .._arrays.basics import Positions, as_positions
 from .._arrays.memory import check_size
-from .._arrays.segments import places_of
+from .._arrays.segments import places_in_numpy
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument
 from .order import Epoch, Order
@@ -267,7 +267,7 @@ class _ShareOfBatches(Share):
             if turns[0] == 0 and 0 not in self._pieces:
                 starts[0] += self.start.offset
             sizes = stops - starts
-            places = places_of(torch.from_numpy(starts), torch.from_numpy(sizes)).numpy()
+            places = places_in_numpy(starts, sizes)
             yield Plan(self._epoch.rows_at(places), (sizes.cumsum() - sizes).tolist())
 
 

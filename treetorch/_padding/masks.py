@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from .._arrays.basics import as_tensor
 from .._arrays.segments import beside
 from .._tree.builds import unflatten
 from .._tree.classes import Array, NumPyArray
@@ -94,7 +94,7 @@ class MaskPlaces:
     def _only_mask(self, name: str, places: list[int], masks: Sequence[Any]) -> object:
         first = masks[places[0]]
         for place in places[1:]:
-            if not _are_equal(first, masks[place]):
+            if not torch.equal(as_tensor(first).cpu(), as_tensor(masks[place]).cpu()):
                 raise Fault(
                     f"two fields give different masks {name!r}",
                     f"the other is {self._paths[places[0]]}. Ask for the mask of one: "
@@ -102,11 +102,6 @@ class MaskPlaces:
                     self._paths[place],
                 )
         return first
-
-
-def _are_equal(one: Array, other: Array) -> bool:
-    one, other = (x.cpu() if isinstance(x, Tensor) else torch.from_numpy(x) for x in (one, other))
-    return torch.equal(one, other)
 
 
 def _check_room(parent: Structure, name: str, path: Path) -> None:

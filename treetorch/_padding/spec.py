@@ -21,7 +21,7 @@ from .._tree.paths import Path
 from .._tree.structure import Structure, count_leaves, leaf_paths
 from .option import Pad, PadOption, as_tuple, fill_number
 
-_IGNORED_LABEL = -100  # as in the losses of torch
+IGNORED_LABEL = -100  # as in the losses of torch
 
 
 class Padding(NamedTuple):
@@ -239,7 +239,7 @@ class _Misfills:
     def _refusal(self, number: int, value: float, dtype: torch.dtype) -> Fault:
         better = dict(self.given)
         for position, (path, is_mask, given) in enumerate(self.fields):
-            fill = 0 if is_mask else _no_class(dtype) if position == number else _IGNORED_LABEL
+            fill = 0 if is_mask else _no_class(dtype) if position == number else IGNORED_LABEL
             name = path[0] if len(path) == 1 else tuple(path)
             better[name] = replace(given, value=fill) if isinstance(given, Pad) else fill
         shown = ", ".join([f"{k!r}: {'tt.' * isinstance(v, Pad)}{v!r}" for k, v in better.items()])
@@ -252,6 +252,6 @@ class _Misfills:
 
 
 def _no_class(dtype: torch.dtype) -> int:
-    if fits(_IGNORED_LABEL, dtype):
-        return _IGNORED_LABEL
+    if fits(IGNORED_LABEL, dtype):
+        return IGNORED_LABEL
     return 0 if dtype == torch.bool else -1 if dtype.is_floating_point else torch.iinfo(dtype).max

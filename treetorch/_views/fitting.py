@@ -8,6 +8,7 @@ import numpy as np
 from .._arrays import kernels
 from .._arrays.basics import sorting_order
 from .._arrays.memory import check_size
+from .._arrays.segments import offsets_in_numpy, places_in_numpy
 from .._tree.classes import NumPyArray
 
 _BYTES_A_PIECE = 64  # while they are fitted
@@ -40,7 +41,7 @@ class EndToEnd:
         starts = packs * self._length
         firsts = kernels.runs_of(starts, self._starts)
         counts = self._starts.searchsorted(starts + self._length) - firsts
-        numbers = runs(firsts, counts)
+        numbers = places_in_numpy(firsts, counts)
         # Where the pack starts, counted from the start of each of its documents.
         leads = starts.repeat(counts) - self._starts[numbers]
         cuts = np.empty((len(numbers), 2), np.int64)
@@ -59,19 +60,20 @@ class BestFit:
         counts = -(-lengths // length)
         total = int(counts.sum())
         check_size(_BYTES_A_PIECE * total, f"{total:,} pieces", 'Pass fit="cut".')
-        documents, starts = np.repeat(np.arange(len(lengths)), counts), runs(0, counts) * length
+        documents = np.repeat(np.arange(len(lengths)), counts)
+        starts = places_in_numpy(0, counts) * length
         sizes = np.minimum(lengths[documents] - starts, length)
         longest_first = sorting_order(length - sizes, length)
         packs = _packs_of(*np.unique(sizes, return_counts=True), length)
         order = longest_first[np.argsort(packs, kind="stable")]
-        self._bounds = np.append(0, np.bincount(packs).cumsum())
+        self._bounds = offsets_in_numpy(np.bincount(packs))
         self._documents, self.count = documents[order], len(self._bounds) - 1
         self._cuts = np.stack([starts, starts + sizes], 1).take(order, 0)
 
     def pieces(self, packs: NumPyArray) -> Pieces:
         firsts = self._bounds[packs]
         counts = self._bounds[packs + 1] - firsts
-        numbers = runs(firsts, counts)
+        numbers = places_in_numpy(firsts, counts)
         return Pieces(self._documents[numbers], self._cuts.take(numbers, 0), counts)
 
 
@@ -102,11 +104,4 @@ def _packs_of(sizes: NumPyArray, counts: NumPyArray, length: int) -> NumPyArray:
                 bisect.insort(rooms, rest)
             by_room.setdefault(rest, []).append((first, used))
     firsts, used, each = np.array(steps, np.int64).reshape(-1, 3).T
-    return runs(firsts, used).repeat(each.repeat(used))
-
-
-def runs(firsts: NumPyArray | int, counts: NumPyArray) -> NumPyArray:
-    """Each first number, and those that follow it, as many as its count."""
-    numbers: NumPyArray = (firsts - (np.add.accumulate(counts) - counts)).repeat(counts)
-    numbers += np.arange(len(numbers))
-    return numbers
+    return places_in_numpy(firsts, used).repeat(each.repeat(used))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .._move.convert import pin_memory
 from .._move.move import to
+from .._padding.spec import IGNORED_LABEL
 from .._rows.kinds import Classifier
 from .._tree.builds import flatten
 from .._tree.errors import BadArgument, Fault, brief, unnamed, verb
@@ -19,7 +20,6 @@ from .._tree.structure import leaf_paths
 
 T = TypeVar("T")
 
-_IGNORED_LABEL = -100
 _to, _pin_memory = unnamed(to), unnamed(pin_memory)
 
 
@@ -80,7 +80,7 @@ class Packed(Generic[T]):
         longest = int(offsets.diff().max()) if len(offsets) > 1 else 0
         return {
             "input_ids": tokens,
-            "labels": targets.masked_fill(is_ignored, _IGNORED_LABEL),
+            "labels": targets.masked_fill(is_ignored, IGNORED_LABEL),
             "position_ids": self.positions,
             "use_cache": False,
             # FlashAttention reads the positions only in a batch of one pack.

@@ -14,7 +14,7 @@ from .._arguments import choice, integer
 from .._arrays import kernels
 from .._arrays.basics import as_vector, digest
 from .._arrays.memory import check_size
-from .._arrays.segments import take_segments, with_offsets
+from .._arrays.segments import offsets_in_numpy, places_in_numpy, take_segments, with_offsets
 from .._padding.arrays import SegmentPadder
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
@@ -28,7 +28,7 @@ from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, Fault, verb
 from .._tree.nodes.base import ROWS
 from .._tree.structure import Structure, branch_of, each_leaf, leaf_paths, metadata_of
-from .fitting import BestFit, EndToEnd, Fit, runs
+from .fitting import BestFit, EndToEnd, Fit
 from .packed import Packed
 from .view import Recipe, ViewLeaf, ViewOfRows, ViewRows
 
@@ -182,25 +182,20 @@ class _Layout:
     def _numbered(self, length: int) -> tuple[Tensor, Tensor]:
         """The kernel's plain form. The padding of each pack counts as one more piece."""
         (_, cuts, counts), ends = self.pieces, self.piece_bounds()[1:]
-        numbers = np.insert(runs(1, counts), ends, 0)
+        numbers = np.insert(places_in_numpy(1, counts), ends, 0)
         sizes = np.insert(cuts[:, 1] - cuts[:, 0], ends, length - np.diff(self.token_bounds()))
-        positions, segments = map(torch.from_numpy, (runs(0, sizes), numbers.repeat(sizes)))
+        positions = torch.from_numpy(places_in_numpy(0, sizes))
+        segments = torch.from_numpy(numbers.repeat(sizes))
         return positions.view(-1, length), segments.view(-1, length)
 
     def piece_bounds(self) -> NumPyArray:
         """Where each pack starts among the pieces, and where the last one ends."""
-        return _bounds_of(self.pieces.counts)
+        return offsets_in_numpy(self.pieces.counts)
 
     def token_bounds(self) -> NumPyArray:
         """The same among their tokens, without the padding."""
         cuts = self.pieces.cuts
-        return _bounds_of(cuts[:, 1] - cuts[:, 0]).take(self.piece_bounds())
-
-
-def _bounds_of(sizes: NumPyArray) -> NumPyArray:
-    bounds = np.zeros(len(sizes) + 1, np.int64)
-    sizes.cumsum(out=bounds[1:])
-    return bounds
+        return offsets_in_numpy(cuts[:, 1] - cuts[:, 0]).take(self.piece_bounds())
 
 
 def _tokens(source: Leaf, padder: SegmentPadder, layout: _Layout) -> Tensor:

@@ -2,7 +2,7 @@
 
 import functools
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeVar, final
 
@@ -12,10 +12,11 @@ from torch import Tensor
 
 from .._arguments import inputs
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_positions, as_vector, is_numeric, sorting_order
+from .._arrays.basics import Positions, as_positions, as_vector, is_numeric
 from .._arrays.dtypes import advice_on_joining, cast, cast_exactly, check_survives, common_dtype
 from .._arrays.join import check_shapes, with_blanks
 from .._arrays.mapped import for_pickling
+from .._arrays.segments import by_run
 from .._padding.option import PadOption
 from .._padding.spec import Padding, padding_of, paddings_for
 from .._rows.column import chained
@@ -99,12 +100,15 @@ def _chained_rows(parts: Sequence[Rows]) -> Rows:
     groups, structure = flatten_many(list(map(_blank_tree, alike)), classifier.are_columns, ROWS)
     by_path = [dict(zip(leaf_paths(x.structure), x.leaves, strict=True)) for x in alike]
 
+    # Leaves with the same shards get the same bounds, so a batch searches those only once.
+    bounds_of = functools.cache(_Bounds)
+
     def chain(path: Path, blanks: Group) -> Leaf:
         first = classifier.first_of(blanks)
         if not first.has_rows:
             return leaf_of(first.join(blanks, None))
         leaf = _Chained([leaves[path] for leaves in by_path], bounds)
-        return leaf.for_the_kernels() or leaf
+        return leaf.for_the_kernels(bounds_of) or leaf
 
     leaves = each_leaf(structure, chain, leaf_paths(structure), groups)
     rows = ChainedRows.by(Recipe("Shards", list(parts), {}, {}), leaves, structure, bounds.count)
@@ -196,7 +200,7 @@ class _Found(NamedTuple):
 class _Bounds:
     """Where each shard starts."""
 
-    def __init__(self, counts: list[int]) -> None:
+    def __init__(self, counts: Sequence[int]) -> None:
         self.counts, self.count = counts, sum(counts)
         self.starts = np.array(list(accumulate(counts, initial=0)), np.int64)
 
@@ -204,16 +208,14 @@ class _Bounds:
         wanted, cuts = index.positions(self.count), index.cuts
         if isinstance(wanted, range) and (cuts is None or len(cuts) == 1):
             return _Found([(n, index.at(own, cuts)) for n, own in self.spans(wanted)], None)
-        rows = as_vector(wanted)
-        shards = kernels.runs_of(rows, self.starts)
-        by_shard, counts = sorting_order(shards, len(self.counts)), np.bincount(shards)
-        rows, found, stop = (rows - self.starts[shards])[by_shard], [], 0
-        for shard in np.flatnonzero(counts).tolist():
-            own = slice(stop, stop := stop + counts[shard])
-            own_cuts = cuts if cuts is None or len(cuts) == 1 else cuts[by_shard[own]]
-            found.append((shard, index.at(torch.from_numpy(rows[own]), own_cuts)))
-        places = np.empty_like(by_shard)
-        places[by_shard] = np.arange(len(places))
+        rows, found, done = as_vector(wanted), [], 0
+        places = np.empty(len(rows), np.int64)  # of each row in the join of the shards' pieces
+        for shard, own in by_run(rows, self.starts):
+            in_shard = torch.from_numpy(rows[own] - self.starts[shard])
+            own_cuts = cuts if cuts is None or len(cuts) == 1 else cuts[own]
+            found.append((shard, index.at(in_shard, own_cuts)))
+            places[own] = np.arange(done, done + len(own))
+            done += len(own)
         return _Found(found, rows_at(torch.from_numpy(places), copies=False) if found[1:] else None)
 
     def spans(self, wanted: range) -> Iterator[tuple[int, range]]:
@@ -241,7 +243,7 @@ class _Chained(ViewLeaf):
         else:
             self.model = leaf_of(chained([leaf.value for leaf in blanks]))
 
-    def for_the_kernels(self) -> Leaf | None:
+    def for_the_kernels(self, bounds_of: Callable[[tuple[int, ...]], _Bounds]) -> Leaf | None:
         """The same rows, if all parts are arrays or `Ragged`s of one dtype, or shards of such."""
         pairs = zip(self.parts, self._bounds.counts, strict=True)
         nested = [x.parts if type(x) is _Sharded else [x] for x, count in pairs if count]
@@ -250,7 +252,7 @@ class _Chained(ViewLeaf):
             return None
         if len({leaf.arrays()[0].dtype for leaf in parts}) > 1:
             return None
-        return _Sharded(parts, _Bounds([leaf.count() for leaf in parts]), None, promotes=True)
+        return _Sharded(parts, bounds_of(tuple(x.count() for x in parts)), None, promotes=True)
 
     def take(self, index: Index) -> Any:
         shards, order = index.derived(self._bounds.look_up)
