@@ -31,6 +31,7 @@ GOOD = {
     "pad": lambda: tt.collate([(X, LISTS[0]), (X[:2], LISTS[1])], pad=0),
     "shuffle": lambda: kernels.shuffle(PLACES, BOUNDS, PLACES),
     "assign_": lambda: tt.assign_([X, N], ROWS, [NUMBER, X[:2]]),
+    "advice": lambda: kernels.advise(PLACES, BOUNDS),
 }
 BAD = {
     "index": [lambda: tt.index([X, N], [0, 99]), lambda: tt.index([X, N], 99)],
@@ -41,6 +42,7 @@ BAD = {
     "pad": [lambda: tt.collate([[1], [2, 2**70]], pad=0), lambda: tt.collate(LISTS, pad=1j)],
     "shuffle": [lambda: tt.index(kernels.shuffle(PLACES + 1, BOUNDS, PLACES), 0)],
     "assign_": [lambda: tt.assign_([N, X], 0, [1, 1e39]), lambda: tt.assign_([N, X], 0, [1, X])],
+    "advice": [lambda: tt.index(kernels.advise(N, BOUNDS), 0)],
 }
 LOADER = tt.BatchLoader([X.repeat(64, 1), N.repeat(64, 0)], 2, shuffle=True)
 EPOCH = itertools.chain.from_iterable(itertools.repeat(LOADER))

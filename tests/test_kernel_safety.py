@@ -1,6 +1,8 @@
 """No input makes a kernel touch memory outside an array. `make memcheck` runs this sanitized."""
 
+import functools
 import gc
+import operator
 import sys
 import threading
 
@@ -268,7 +270,8 @@ def test_a_collector_that_replaces_the_memory_of_the_inputs():
     finally:
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(replace)
-    assert all(map(any, outcomes.values())) and gc.isenabled()
+    assert all(any(ran) for name, ran in outcomes.items() if name != "advise")
+    assert gc.isenabled()
 
 
 def test_a_thread_that_changes_the_index_and_the_lists():
@@ -322,3 +325,70 @@ def test_a_batch_outlives_its_data_and_its_epoch():
 @pytest.mark.slow
 def test_calls_leak_no_reference():
     assert leaks.references_gained(2000) == 0
+
+
+def frees_the_gil(kernel, *arguments):
+    """No Python code runs between the two counts, so only the kernel can let the thread in."""
+    ticks, stop, interval = [], threading.Event(), sys.getswitchinterval()
+
+    def tick():
+        while not stop.is_set():
+            ticks.append(None)
+
+    call = functools.partial(getattr(kernels._compiled, kernel), *arguments)
+    steps = [ticks.__len__, functools.partial(sum, range(200_000)), call, ticks.__len__]
+    sys.setswitchinterval(1e-5)
+    (thread := threading.Thread(target=tick)).start()
+    try:
+        tries = [list(map(operator.methodcaller("__call__"), steps)) for _ in range(20)]
+    finally:
+        stop.set()
+        sys.setswitchinterval(interval)
+        thread.join()
+    result = tries[0][2]
+    assert result is not None and result is not False
+    assert kernel not in ("gather", "join") or not result[1]
+    return any(after > before for before, _, _, after in tries)
+
+
+def copies_of(array):
+    """A call of each kernel that copies rows. That which pads samples calls torch in any case."""
+    pair, rows, cuts = (array, np.arange(9)), list(range(8)), np.array([[0, 1]])
+    shards = ShardTable((np.array(array[:0]),), [(array,)], np.array([0, len(array)]), True)
+    fill = (b"0", 1, 1, False)
+    return [
+        ("gather", [array], rows, 8),
+        ("gather", [shards], rows, 8),
+        ("gather_segments", pair, rows, None, None, None),
+        ("gather_segments", pair, rows, fill, None, None),
+        ("gather_segments", pair, rows, fill, cuts, np.ones(8, np.int64)),
+        ("join", [[array[:4], array[4:]]], False, False, None),
+        ("write", [[array, 1]], rows),
+    ]
+
+
+def test_the_gil_is_freed_for_large_and_for_mapped_rows_alone(tmp_path):
+    small, large = np.ones((8, 64), np.uint8), np.ones((8, 2**13), np.uint8)
+    mapped = np.memmap(tmp_path / "rows", np.uint8, "w+", shape=small.shape)
+    for array in (small, large, mapped):
+        assert [frees_the_gil(*call) for call in copies_of(array)] == [array is not small] * 7
+    for size in (2**23, 2**24):  # a tensor does not say whether it is mapped
+        assert frees_the_gil("gather", [torch.zeros(size).byte()], [0], -1) == (size == 2**24)
+
+
+def test_a_thread_that_drops_the_inputs_while_they_are_copied():
+    pieces, stop = [np.ones(2**12) for _ in range(8)], threading.Event()
+
+    def meddle():
+        while not stop.wait(1e-5):
+            pieces[:] = [np.ones(2**12) for _ in range(8)]
+            np.zeros(2**12)  # likely where an old one was
+
+    (thread := threading.Thread(target=meddle)).start()
+    try:
+        for _ in range(300):
+            assert kernels.join([pieces], True)[0][0].min() == 1
+            assert np.min(kernels.gather(pieces, range(2**12))[0]) == 1
+    finally:
+        stop.set()
+        thread.join()

@@ -455,7 +455,7 @@ def test_no_kernel_runs_where_torch_must_see_the_calls(name):
     packs = tt.data.Packs(ragged, 4)
     with watching() as outcomes:
         INTERCEPTIONS[name](every_kernel)
-    del outcomes["shuffle"], outcomes["runs"]  # they read no tensor
+    del outcomes["shuffle"], outcomes["runs"], outcomes["advise"]  # they read no tensor
     assert all(found and not any(found) for found in outcomes.values())
 
 

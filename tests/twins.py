@@ -59,6 +59,10 @@ class Watched:
     def number_pieces(self, *args):
         return self._result("pieces", self.compiled.number_pieces(*args))
 
+    def advise(self, *args):
+        self.outcomes["advise"].append(self.compiled.advise(*args))
+        return self.outcomes["advise"][-1]
+
     def write(self, *args):
         self.outcomes["write"].append(self.compiled.write(*args))
         return self.outcomes["write"][-1]
@@ -78,7 +82,7 @@ class Watched:
         return mock.Mock(padded=padded, **known)
 
 
-KERNELS = ("gather", "segments", "join", "pad", "write", "shuffle", "runs", "pieces")
+KERNELS = ("gather", "segments", "join", "pad", "write", "shuffle", "runs", "pieces", "advise")
 
 
 @contextlib.contextmanager

@@ -127,6 +127,11 @@ def number_pieces(
     return None if is_off else _compiled.number_pieces(cuts, counts, length)
 
 
+def advise(starts: NumPyArray, sizes: NumPyArray) -> bool:
+    """Tell the system that the pages at those addresses will be read, all without the GIL."""
+    return not (is_dynamo_compiling() or _compiled is None) and _compiled.advise(starts, sizes)
+
+
 def finish(
     structure: Structure, attempt: Attempt, plain: Callable[..., object], *arguments: Sequence[Any]
 ) -> list[Any]:

@@ -8,6 +8,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer
+from cpython.pystate cimport PyThreadState
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from cpython.sequence cimport PySequence_Fast_GET_SIZE, PySequence_Fast_ITEMS
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
@@ -35,11 +36,13 @@ cdef extern from *:
     #endif
     #define descr_of(array) ((PyObject*)PyArray_DESCR((PyArrayObject*)(array)))
     """
-    void prefetch(const void*) noexcept
-    void prefetch_far(const void*) noexcept  # into the second level of the cache
+    void prefetch(const void*) noexcept nogil
+    void prefetch_far(const void*) noexcept nogil  # into the second level of the cache
     PyObject* descr_of(object) noexcept
     bint PyArray_CheckAnyScalarExact(object) noexcept
     cnp.dtype PyArray_DescrFromScalar(object)
+    PyThreadState* PyEval_SaveThread() noexcept
+    void PyEval_RestoreThread(PyThreadState*) noexcept
     bint PyGC_Disable() noexcept
     bint PyGC_Enable() noexcept
     bint PyArray_ISNBO(char) noexcept
@@ -47,8 +50,11 @@ cdef extern from *:
 
 cnp.import_array()
 
-# A kernel keeps the GIL and uses one thread, so it leaves a long copy to torch: see `is_long`.
 cdef enum:
+    # A copy of so many bytes frees the GIL, as does one from an array so large: see `free_gil`.
+    LARGE_COPY = 1 << 16
+    LARGE_ARRAY = 1 << 24
+    # A kernel uses one thread, so it leaves a long copy to torch: see `is_long`.
     SHORT_PIECE = 1 << 17
     SHORT_GATHER = 1 << 20
     MAX_COPY = 1 << 24
@@ -65,3 +71,4 @@ include "pad.pxi"
 include "write.pxi"
 include "shuffle.pxi"
 include "packs.pxi"
+include "advice.pxi"

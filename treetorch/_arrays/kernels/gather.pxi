@@ -93,14 +93,14 @@ cdef gather_leaf(leaf, Layout* source, Positions positions, bint can_grow):
     result.shape[0] = positions.count
     if type(leaf) is Tensor and not can_grow and bytes_in(positions.count, source) <= MAX_COPY:
         block = new_block(&result)
-        copy_rows_at(result.data, source, positions)
+        gather_rows(result.data, source, positions)
         prefetch_queued()
         tensor = adopt(block)
         prefetch_queued()
         return tensor
     new = new_tensor(&result) if type(leaf) is Tensor else new_array(&result, leaf)
     if new is not None:
-        copy_rows_at(result.data, source, positions)
+        gather_rows(result.data, source, positions)
     return new
 
 

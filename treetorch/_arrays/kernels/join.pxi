@@ -26,8 +26,12 @@ cdef join_arrays(list arrays, bint stacks, bint makes_tensors, allocate):
     first, new = arrays[0], None
     if not locate(first, &model) or not (stacks or model.ndim):
         return None
-    if are_long(bytes_in(model.shape[0], &model) * count, count):
+    size = bytes_in(model.shape[0], &model) * count
+    if are_long(size, count):
         return None
+    cdef bint is_slow = may_be_slow(size, &model)
+    if is_slow:
+        arrays = arrays[:]  # so that no other thread can drop one during the copy
     result = model
     if stacks:
         stack_on(&result, count)
@@ -43,9 +47,11 @@ cdef join_arrays(list arrays, bint stacks, bint makes_tensors, allocate):
             new = new_tensor(&result) if is_tensor else new_array(&result, arrays[0])
         if new is None:
             return None
+        state = free_gil(is_slow)
         for piece in pieces[:count]:
             copy_rows(result.data, piece.data, piece.rows, model.row_bytes, piece.step)
             result.data += piece.rows * model.row_bytes
+        take_gil(state)
         return new
     finally:
         free(pieces)

@@ -21,9 +21,23 @@ cdef object get_num_threads = torch.get_num_threads
 cdef inline bint is_long(double size, double total, int64_t limit) except -1:
     """Whether torch should make copies of `size` bytes, which come to `total`.
 
-    From `limit` on, a call of torch costs little beside a copy. It has threads, and frees the GIL.
+    From `limit` on, a call of torch costs little beside a copy. It has threads.
     """
     return size > limit and (total > MAX_COPY or get_num_threads() > 1)
+
+
+cdef inline bint may_be_slow(double size, const Layout* source) noexcept:
+    return size >= LARGE_COPY or source.may_be_mapped
+
+
+cdef inline PyThreadState* free_gil(bint is_slow) noexcept:
+    """Let other threads run until `take_gil`. A quick copy keeps it, or it might wait to get it."""
+    return PyEval_SaveThread() if is_slow else NULL
+
+
+cdef inline void take_gil(PyThreadState* state) noexcept:
+    if state != NULL:
+        PyEval_RestoreThread(state)
 
 
 cdef new_tensor(Layout* layout):
@@ -133,7 +147,7 @@ cdef inline void stack_on(Layout* layout, int64_t count) noexcept:
     layout.ndim += 1
 
 
-cdef inline void copy_row(char* target, const char* source, int64_t size) noexcept:
+cdef inline void copy_row(char* target, const char* source, int64_t size) noexcept nogil:
     # With a constant size, the compiler needs no call.
     if size == 4:
         memcpy(target, source, 4)
@@ -147,7 +161,7 @@ cdef inline void copy_row(char* target, const char* source, int64_t size) noexce
 
 cdef inline void copy_rows(
     char* target, const char* source, int64_t count, int64_t size, int64_t step
-) noexcept:
+) noexcept nogil:
     if step == size:
         copy_row(target, source, count * size)
     else:
@@ -155,7 +169,7 @@ cdef inline void copy_rows(
             copy_row(target + row * size, source + row * step, size)
 
 
-cdef inline void prefetch_row(const char* row, int64_t size) noexcept:
+cdef inline void prefetch_row(const char* row, int64_t size) noexcept nogil:
     cdef int64_t line, reach = min(size, PREFETCHED_BYTES)
     for line in range((reach + CACHE_LINE - 1) // CACHE_LINE):
         prefetch_far(row + line * CACHE_LINE)
@@ -185,7 +199,19 @@ cdef inline void prefetch_queued() noexcept:
         queue_start += 1
 
 
-cdef void copy_rows_at(char* target, const Layout* source, Positions positions) noexcept:
+cdef void gather_rows(char* target, const Layout* source, Positions positions) noexcept:
+    cdef int64_t place
+    state = free_gil(may_be_slow(bytes_in(positions.count, source), source))
+    copy_rows_at(target, source, positions)
+    take_gil(state)  # all threads share the queue
+    if source.data != NULL and not positions.is_run and source.row_bytes <= 2 * CACHE_LINE:
+        for place in range(positions.count, positions.known):
+            enqueue(source.data + positions.rows[place] * source.step, source.row_bytes)
+
+
+cdef inline void copy_rows_at(
+    char* target, const Layout* source, Positions positions
+) noexcept nogil:
     """From a source without data, the rows come from the `addresses` of the positions."""
     cdef const int64_t* rows = positions.rows
     cdef const char* data = source.data
@@ -224,14 +250,11 @@ cdef void copy_rows_at(char* target, const Layout* source, Positions positions) 
         copy_short_rows_at(target, source, positions, size, 2)
     else:
         copy_short_rows_at(target, source, positions, 1, 1)
-    if data != NULL and not positions.is_run and size <= 2 * CACHE_LINE:
-        for place in range(count, positions.known):
-            enqueue(data + rows[place] * step, size)
 
 
 cdef inline void copy_short_rows_at(
     char* target, const Layout* source, Positions positions, int64_t size, int64_t piece
-) noexcept:
+) noexcept nogil:
     """A row is its first and its last `piece` bytes. That is a constant, so they need no call."""
     cdef const int64_t* rows = positions.rows
     cdef const char* data = source.data
@@ -248,7 +271,7 @@ cdef inline void copy_short_rows_at(
         target += size
 
 
-cdef inline void prefetch_short_row(const char* row, int64_t size, int64_t piece) noexcept:
+cdef inline void prefetch_short_row(const char* row, int64_t size, int64_t piece) noexcept nogil:
     prefetch(row)
     if piece == CACHE_LINE:
         prefetch(row + CACHE_LINE)

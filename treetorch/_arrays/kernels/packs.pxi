@@ -6,7 +6,6 @@ cdef packed_segments(
     """`packs` has the number of pieces of each. A piece must be as long as its cut."""
     cdef bytes fill = padding[0]
     cdef int64_t length = padding[2], row_bytes = result.row_bytes
-    cdef int64_t pack, piece = 0, stop, end, size
     if len(fill) != itemsize(result.dtype) or length < 0:
         return None
     result.shape[0] = length
@@ -14,19 +13,32 @@ cdef packed_segments(
     new = new_tensor(result)
     if new is None:
         return None
+    cdef const char* item = fill
+    cdef int item_size = len(fill)
+    state = free_gil(may_be_slow(bytes_in(packs.shape[0], result), result))
+    do_all_fit = fill_packs(result, pieces, cuts, packs, row_bytes, item, item_size)
+    take_gil(state)
+    return new if do_all_fit else None
+
+
+cdef bint fill_packs(
+    const Layout* result, const Segment* pieces, const Layout* cuts, const Layout* packs,
+    int64_t row_bytes, const char* item, int item_size,
+) noexcept nogil:
+    cdef int64_t pack, piece = 0, stop, end, size, length = result.shape[1]
     for pack in range(packs.shape[0]):
         target, end = result.data + pack * result.row_bytes, 0
         stop = end_of_pack(packs, pack, cuts, piece)
         if stop < 0:
-            return None
+            return False
         while piece < stop:
             size = size_of_piece(cuts, piece, length - end)
             if size != pieces[piece].length:
-                return None
+                return False
             copy_segment(target + end * row_bytes, &pieces[piece], row_bytes)
             piece, end = piece + 1, end + size
-        repeat(target + end * row_bytes, (length - end) * row_bytes, fill, len(fill))
-    return new
+        repeat(target + end * row_bytes, (length - end) * row_bytes, item, item_size)
+    return True
 
 
 def number_pieces(cuts, counts, int64_t length):
@@ -60,13 +72,13 @@ def number_pieces(cuts, counts, int64_t length):
 
 cdef inline int64_t end_of_pack(
     const Layout* packs, int64_t pack, const Layout* cuts, int64_t first
-) noexcept:
+) noexcept nogil:
     """The piece after its last, or -1 if there are not as many."""
     cdef int64_t count = (<const int64_t*>packs.data)[pack]
     return first + count if 0 <= count <= cuts.shape[0] - first else -1
 
 
-cdef inline int64_t size_of_piece(const Layout* cuts, int64_t piece, int64_t room) noexcept:
+cdef inline int64_t size_of_piece(const Layout* cuts, int64_t piece, int64_t room) noexcept nogil:
     """Or -1, if it does not fit."""
     cdef int64_t cut[2]
     memcpy(cut, cuts.data + piece * cuts.step, sizeof(cut))

@@ -33,7 +33,9 @@ cdef class Sequences:
             elif locate(sequence, &layout) and have_like_rows(&layout, &self.model):
                 if layout.shape[0] != length:
                     return None
+                state = free_gil(may_be_slow(bytes_in(length, &layout), &layout))
                 copy_rows(target, layout.data, length, row_bytes, layout.step)
+                take_gil(state)
             else:
                 return None
         return new

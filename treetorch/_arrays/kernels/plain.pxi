@@ -1,7 +1,8 @@
 # What is plain, and where it lies.
 #
 # A finalizer or another thread could move an array's memory. So between `locate` and its last use
-# of the layout, a kernel keeps the GIL, calls no Python code, and collects no garbage.
+# of the layout, a kernel calls no Python code and collects no garbage. It frees the GIL only for the
+# copy itself, and holds a reference to the array meanwhile, as torch does.
 
 cdef enum:
     MAX_DIMENSIONS = 8
@@ -18,6 +19,7 @@ cdef struct Layout:
     int dtype, ndim
     int64_t shape[MAX_DIMENSIONS + 1]  # one more, for stacking. A 0-d array counts as one row
     int64_t row_bytes, step  # each row is contiguous, and lies `step` bytes after the last
+    bint may_be_mapped  # so that a read may have to wait for the disk
 
 cdef object Tensor = torch.Tensor, memmap = numpy.memmap
 # Looked up on the class, so that no attribute of an instance can stand in for them.
@@ -72,6 +74,8 @@ cdef bint locate(value, Layout* layout) except -1:
     elif not (is_numpy(value) and describe_array(<cnp.ndarray>value, layout, strides)):
         return False
     set_row_bytes(layout)
+    # To ask torch about a tensor's storage takes longer than to free the GIL.
+    layout.may_be_mapped = type(value) is memmap or bytes_in(layout.shape[0], layout) >= LARGE_ARRAY
     if not (layout.row_bytes and layout.shape[0]):
         return True
     cdef int64_t contiguous = itemsize(layout.dtype)

@@ -98,10 +98,12 @@ cdef joined_segments(Segment* segments, int64_t count, Layout* values, model):
     if new_values is None or new_offsets is None:
         return None
     (<int64_t*>offsets.data)[0] = 0
+    state = free_gil(may_be_slow(bytes_in(values.shape[0], values), values))
     for place in range(count):
         copy_segment(values.data + end * values.row_bytes, &segments[place], values.row_bytes)
         end += segments[place].length
         (<int64_t*>offsets.data)[place + 1] = end
+    take_gil(state)
     return new_values, new_offsets
 
 
@@ -111,29 +113,35 @@ cdef padded_segments(Segment* segments, int64_t count, Layout* result, tuple pad
     cdef bint on_left = padding[3] is True
     cdef int64_t place, size, gap, longest = 0, row_bytes = result.row_bytes
     cdef char* target
+    cdef const char* item = fill
+    cdef int item_size = itemsize(result.dtype)
     for place in range(count):
         longest = max(longest, segments[place].length)
-    if len(fill) != itemsize(result.dtype) or not 0 < multiple <= INT64_MAX - longest:
+    if len(fill) != item_size or not 0 < multiple <= INT64_MAX - longest:
         return None
     result.shape[0] = width = (longest + multiple - 1) // multiple * multiple if width < 0 else width
     stack_on(result, count)
     new = new_tensor(result) if longest <= width else None
     if new is None:
         return None
+    state = free_gil(may_be_slow(bytes_in(count, result), result))
     for place in range(count):
         target, size = result.data + place * result.row_bytes, segments[place].length * row_bytes
         gap = result.row_bytes - size
-        repeat(target if on_left else target + size, gap, fill, len(fill))
+        repeat(target if on_left else target + size, gap, item, item_size)
         copy_segment(target + on_left * gap, &segments[place], row_bytes)
+    take_gil(state)
     return new
 
 
-cdef inline void copy_segment(char* target, const Segment* segment, int64_t row_bytes) noexcept:
+cdef inline void copy_segment(
+    char* target, const Segment* segment, int64_t row_bytes
+) noexcept nogil:
     if row_bytes:
         copy_rows(target, segment.data, segment.length, row_bytes, segment.step)
 
 
-cdef inline void repeat(char* target, int64_t total, const char* item, int64_t size) noexcept:
+cdef inline void repeat(char* target, int64_t total, const char* item, int64_t size) noexcept nogil:
     copy_row(target, item, min(size, total))
     while size < total:
         memcpy(target + size, target, min(size, total - size))

@@ -47,6 +47,7 @@ cdef locate_shards(leaf):
     cdef Layout layout
     cdef tuple models = tuple(leaf.model)
     cdef int64_t place, width = len(models)
+    cdef double size = 0
     located.arrays, located.count = list(leaf.arrays), len(leaf.arrays) // max(width, 1)
     if not 0 < width <= 2 or len(located.arrays) != width * located.count:
         return False
@@ -59,6 +60,8 @@ cdef locate_shards(leaf):
         model = &located.models[place % width]
         if not (words and locate(array, &layout) and have_like_rows(&layout, model)):
             return False
+        size += bytes_in(layout.shape[0], &layout)
+        model.may_be_mapped |= layout.may_be_mapped or size >= LARGE_ARRAY
         shard = &located.shards[place]
         shard[0] = shard_of(&layout)
         for which in range(2):

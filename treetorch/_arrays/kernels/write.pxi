@@ -109,6 +109,7 @@ cdef bint carry_out(Write* writes, Py_ssize_t count, Positions positions) except
     """Write all or nothing. A value that is cast, repeated or overwritten is first copied aside."""
     cdef Write* write
     cdef size_t staged = 0
+    cdef bint is_slow = False
     for place in range(count):
         staged += writes[place].is_staged * writes[place].size
     stage = <char*>reserve(staged)
@@ -121,12 +122,17 @@ cdef bint carry_out(Write* writes, Py_ssize_t count, Positions positions) except
                 return False
             write.value.data = spare
             spare += write.size
+        is_slow |= may_be_slow(write.size, &write.target)
+    state = free_gil(is_slow)
     for place in range(count):
         write = &writes[place]
+        if write.is_delegated:
+            continue
         size = write.target.row_bytes
-        for row in range(0 if write.is_delegated else positions.count):
+        for row in range(positions.count):
             target = write.target.data + positions.rows[row] * write.target.step
             copy_row(target, write.value.data + row * size, size)
+    take_gil(state)
     free(stage)
     return True
 
