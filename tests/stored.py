@@ -101,6 +101,18 @@ def views():
     return [subset, packs, tt.data.Shards([tt.data.Windows(x, 2) for x in (subset, documents())])]
 
 
+def noisy(batch, generator):
+    return batch["x"] + torch.randint(99, (), generator=generator), batch["ids"]
+
+
+def fed_loader():
+    data = {
+        "x": tt.data.Lazy(A[:4], thread_safe=True),
+        "ids": tt.Ragged(tt.data.Lazy(B), [0, 1, 4, 4, 6]),
+    }
+    return after_two_steps(tt.BatchLoader(data, 1, seed=2, transform=noisy, threads=2))
+
+
 def flat_tree():
     return {"layers": [Pair(A, "relu")], "ids": ragged(), "heads": 8}
 
@@ -143,6 +155,7 @@ def everything():
         "mix": tt.data.Mix([B, B[:2]], [1, 3]),
         "packed": tt.index(views()[1], [0]),
         "pad that truncates": tt.Pad(-1, truncate=2, keep="end", dtype=torch.int8, mask="seen"),
+        "fed loader": fed_loader(),
         "torch structure": _pytree.tree_structure(registered()),
         "optree structure": optree.tree_structure(registered(), namespace=tt.NAMESPACE),
         "public": {

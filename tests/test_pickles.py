@@ -23,7 +23,7 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=[*(f"v{n}" for n in range(1, 11)), "now"])
+@pytest.fixture(scope="module", params=[*(f"v{n}" for n in range(1, 12)), "now"])
 def loaded(request):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
@@ -185,6 +185,14 @@ def test_views(loaded):
     batch = tt.collate([{"x": [4, 5, 6]}, {"x": [7]}], pad=loaded["pad that truncates"])
     assert_equal(batch["x"], torch.tensor([[5, 6], [7, -1]], dtype=torch.int8))
     assert batch["seen"].tolist() == [[True, True], [True, False]]
+
+
+def test_a_loader_with_a_transform_over_lazy_data(loaded):
+    if "fed loader" not in loaded:
+        pytest.skip("it came with version 11")
+    loader, expected = pickle.loads(pickle.dumps(loaded["fed loader"])), stored.fed_loader()
+    assert loader.state_dict() == expected.state_dict() and loader._feed.threads == 2
+    tt.tree.assert_close(list(loader), list(expected))
 
 
 def test_a_device_and_a_later_dimension(loaded):

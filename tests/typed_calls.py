@@ -89,10 +89,21 @@ ragged = assert_type(tt.Ragged.from_padded(x[None], [1])[:, :1], tt.Ragged[Tenso
 assert_type(tt.index(tt.data.Packs(ragged, 1), [0]), tt.data.Packed[tt.Ragged[Tensor]])
 
 
+def as_pair(batch: Params, generator: torch.Generator) -> Pair:
+    return Pair(batch.weight, torch.rand(1, generator=generator))
+
+
+assert_type(next(tt.iter_batches(params, 1, transform=as_pair, threads=1)), Pair)
+assert_type(next(iter(tt.BatchLoader(windows, 1, transform=as_pair, shuffle=True))), Pair)
+assert_type(next(iter(tt.BatchLoader(params, 1, threads=1))), Params)
+assert_type(tt.Ragged(tt.data.Lazy(x), [0, 2]), tt.Ragged[Any])
+
+
 def mistakes() -> None:
     """Strict mypy reports an `ignore` that nothing needs."""
     tt.func.grad(loss)(x, x)  # type: ignore[arg-type]
     tt.func.grad(loss, 1)(params)  # type: ignore[call-arg]
     tt.func.value_and_grad(loss)(params, x, scales=2)  # type: ignore[call-arg]
     tt.func.vmap(loss)(params, "x")  # type: ignore[arg-type]
+    tt.iter_batches(params, 1, shufle=True)  # type: ignore[call-overload]
     tt.func.jacrev(loss)(params)  # type: ignore[call-arg]

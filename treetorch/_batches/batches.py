@@ -1,8 +1,8 @@
 """`iter_batches`."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, Generic, TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, TypeVar, overload
 
 import torch
 from torch import Tensor
@@ -17,7 +17,10 @@ from .._rows.selection import as_index_tensor, chosen_rows
 from .._tree.classes import Array
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
 from .._tree.structure import each_leaf
-from .reading import read_batches
+from .feed import Feed
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 T = TypeVar("T")
 
@@ -33,9 +36,36 @@ class Batches(itertools.chain[T], Generic[T]):
         return self.total
 
 
+class _Options(TypedDict, total=False):
+    """For a type checker: those that do not change the class of the batches."""
+
+    shuffle: bool
+    generator: torch.Generator | None
+    drop_last: bool
+    dim: int
+    copy: bool
+    device: torch.device | str | int | None
+    pad: PadOption
+    indices: Array | Sequence[int] | None
+    threads: int
+
+
+@overload
+def iter_batches(
+    data: TreeOrView[T], /, batch_size: int, **options: "Unpack[_Options]"
+) -> Batches[T]: ...
+@overload
+def iter_batches(
+    data: object,
+    /,
+    batch_size: int,
+    *,
+    transform: Callable[..., T] | None,
+    **options: "Unpack[_Options]",
+) -> Batches[T]: ...
 @verb
 def iter_batches(
-    data: TreeOrView[T],
+    data: object,
     /,
     batch_size: int,
     *,
@@ -47,18 +77,21 @@ def iter_batches(
     device: torch.device | str | int | None = None,
     pad: PadOption = None,
     indices: Array | Sequence[int] | None = None,
-) -> Batches[T]:
+    transform: Callable[..., Any] | None = None,
+    threads: int = 0,
+) -> Batches[Any]:
     """One epoch over the rows of `data`, as an iterator with `len()`.
 
-    Each batch has the structure and classes of `data`. It is read when it is asked for, into
-    memory of its own.
+    Each batch has the structure and classes of `data`. It is read into memory of its own, and
+    without `threads` only when it is asked for.
 
     Args:
         data: A tree whose arrays and columns have the same number of rows, or a view of `tt.data`.
         batch_size: Rows in a batch.
         shuffle: Take the rows in the order of `torch.randperm(n, generator=generator)`. A
             `Subset`, `Windows` or `Packs` gets an order that is computed as it is needed.
-        generator: The source of that order. A CPU generator works with data on any device.
+        generator: The source of that order, and of the numbers that `transform` draws. A CPU
+            generator works with data on any device.
         drop_last: Leave out a last batch that is not full.
         dim: The dimension that holds the rows.
         copy: False gives views of `data`, which cannot be shuffled.
@@ -66,6 +99,10 @@ def iter_batches(
         pad: A fill value or a `Pad`, or a mapping from field name or path to one. Each batch has a
             dense tensor for the `Ragged`s and the columns of sequences that it covers.
         indices: The positions of the rows to take, in their order, or a mask.
+        transform: A function from each batch to any tree, which runs after `pad` and before
+            `device`. If it has a parameter `generator`, it gets a new CPU generator for each batch.
+        threads: Read and transform two batches ahead on each of that many threads. The batches and
+            their order stay the same, and an error comes at its batch's turn.
 
     Examples:
         >>> data = {"x": torch.arange(5), "name": list("abcde")}
@@ -76,8 +113,12 @@ def iter_batches(
     """
     batch_size = integer("batch_size", batch_size, 1)
     check_generator(generator)
-    if generator is not None and not shuffle:
-        raise BadArgument(ValueError, "a generator has no effect without shuffle=True.")
+    feed = Feed(transform, threads)
+    if generator is not None and not (shuffle or feed.is_random):
+        raise BadArgument(
+            ValueError,
+            "a generator has no effect without shuffle=True, or a transform that takes one.",
+        )
     if shuffle and indices is not None:
         raise BadArgument(ValueError, "indices give the order, so shuffle them instead.")
     if not copy and (shuffle or indices is not None or isinstance(data, View)):
@@ -87,18 +128,18 @@ def iter_batches(
             "copy=True.",
         )
     source = nonempty_rows(data, integer("dim", dim))
-    rows, device, seed = source.padded(pad), usable_device(device), 0
+    rows, device = source.padded(pad), usable_device(device)
     if shuffle and source.is_rearranged:
         order: Order = Shuffled(rows.count)
-        seed = drawn_seed(generator)
     elif shuffle:
         order = Given(rows.count, permutation(rows.count, generator))
     elif indices is not None:
         order = Given(rows.count, as_index_tensor(chosen_rows("indices", indices, rows.count)))
     else:
         order = Sequential(rows.count)
+    seed = drawn_seed(generator) if order.is_random or feed.is_random else 0
     share = share_of(order, Batching(batch_size, bool(drop_last)), seed=seed)
-    steps = read_batches(rows, share.plans(), device, copy)
+    steps = feed.batches(source, rows, share, device, copy)
     batches: Any = Batches(named_lazily("iter_batches", steps))
     batches.total = share.steps
     return batches  # type: ignore[no-any-return]

@@ -1,8 +1,8 @@
 """`BatchLoader`."""
 
 import copy
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, overload
 
 import numpy as np
 import torch
@@ -21,10 +21,30 @@ from .._tree.errors import verb
 from .._views.view import restored_rows
 from .batches import nonempty_rows
 from .digest import digest_of
+from .feed import Feed
 from .grouping import groupings_for
-from .reading import read_batches
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 T = TypeVar("T")
+
+
+class _Options(TypedDict, total=False):
+    """For a type checker: those that do not change the class of the batches."""
+
+    shuffle: bool
+    seed: int | None
+    drop_last: bool
+    device: torch.device | str | int | None
+    rank: int | None
+    world_size: int | None
+    uneven: Literal["pad", "drop", "exact"] | None
+    pad: PadOption
+    group_by: Hashable | list[Hashable] | None
+    max_tokens: int | None
+    weights: Array | Sequence[float] | None
+    threads: int
 
 
 class BatchLoader(Epochs, Generic[T]):
@@ -60,6 +80,9 @@ class BatchLoader(Epochs, Generic[T]):
             sum of the lengths if `pad` does not cover it.
         weights: A number for each row. An epoch draws as many rows as there are, with replacement
             and in proportion to these, whatever `shuffle` says.
+        transform: As for `iter_batches`. Its `generator` depends on the seed, the epoch and the
+            batch's place in it alone, so a resumed run draws the same numbers.
+        threads: As for `iter_batches`. The state counts only the batches that the loop has got.
 
     Examples:
         >>> data = {"ids": tt.Ragged.from_rows([[1], [2, 2, 2], [3], [4, 4]])}
@@ -78,12 +101,28 @@ class BatchLoader(Epochs, Generic[T]):
     batch_sampler = None  # Lightning reads this of whatever has a `sampler`
     _name = "BatchLoader"
     _shared_size: int | None = None
-    _own_attributes = (*Epochs._own_attributes, "_rows", "_pad", "_device", "_shared_size")
+    _own_attributes = (*Epochs._own_attributes, "_rows", "_pad", "_device", "_shared_size", "_feed")
 
-    @verb
+    @overload
     def __init__(
         self,
         data: TreeOrView[T] | Mix[T],
+        batch_size: int | None = None,
+        **options: "Unpack[_Options]",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        data: object,
+        batch_size: int | None = None,
+        *,
+        transform: Callable[..., T] | None,
+        **options: "Unpack[_Options]",
+    ) -> None: ...
+    @verb
+    def __init__(
+        self,
+        data: object,
         batch_size: int | None = None,
         *,
         shuffle: bool = False,
@@ -97,7 +136,10 @@ class BatchLoader(Epochs, Generic[T]):
         group_by: Hashable | list[Hashable] | None = None,
         max_tokens: int | None = None,
         weights: Array | Sequence[float] | None = None,
+        transform: Callable[..., Any] | None = None,
+        threads: int = 0,
     ) -> None:
+        self._feed = Feed(transform, threads)
         self._rows = data._rows if isinstance(data, Mix) else nonempty_rows(data)
         self._pad = copy.copy(pad)
         check_device(device)
@@ -117,15 +159,23 @@ class BatchLoader(Epochs, Generic[T]):
             lengths_option="group_by",
             mix=data._order if isinstance(data, Mix) else None,
         )
-        super().__init__(order, batch_size, drop_last, uneven, seed, rank, world_size)
+        super().__init__(
+            order,
+            batch_size,
+            drop_last,
+            uneven,
+            seed,
+            rank,
+            world_size,
+            needs_seed=self._feed.is_random,
+        )
 
     def __iter__(self) -> Iterator[T]:
         return self._new_pass().run(self._read)
 
     def _read(self, share: Share) -> Iterator[T]:
-        return read_batches(
-            self._rows.padded(self._pad), share.plans(), usable_device(self._device)
-        )
+        padded, device = self._rows.padded(self._pad), usable_device(self._device)
+        return self._feed.batches(self._rows, padded, share, device)
 
     def _data_digest(self) -> str:
         return f"{digest_of(self._rows)} {self._view}"
@@ -144,12 +194,15 @@ class BatchLoader(Epochs, Generic[T]):
         return earlier if earlier.lengths_digest == state.get("lengths") else self._built_order
 
     def _stored(self) -> dict[str, Any]:
-        options = {"pad": self._pad, "device": self._device, "shared_size": self._shared_size}
+        options: dict[str, Any] = {"pad": self._pad, "device": self._device}
+        options["shared_size"] = self._shared_size
+        options.update(transform=self._feed.transform, threads=self._feed.threads)
         return {**super()._stored(), **options, "data": self._rows.stored()}
 
     def _restore(self, stored: dict[str, Any]) -> None:
         self._rows, self._pad = restored_rows(stored["data"]), stored["pad"]
         self._device, self._shared_size = stored["device"], stored["shared_size"]
+        self._feed = Feed(stored.get("transform"), stored.get("threads", 0))
         super()._restore(stored)
 
     def __repr__(self) -> str:

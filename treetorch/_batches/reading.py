@@ -1,76 +1,62 @@
-"""Making the batches of an epoch, each when it is asked for, and bringing them to a device."""
+"""Taking the rows of each batch of some plans, when it is asked for."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import is_ordinary
-from .._move.move import to_leaving_input
+from .._arrays.basics import Positions
 from .._orders.shares import Plan
-from .._rows.kinds import WITH_ROWS
 from .._rows.rows import Rows
 from .._rows.selection import rows_at
-from .._tree.structure import Structure
+
+# Makes a batch of the values that were taken from those rows.
+Make = Callable[[Rows, list[Any]], Any]
 
 
 def read_batches(
-    rows: Rows, plans: Iterable[Plan], device: torch.device | None = None, copies: bool = True
+    rows: Rows, plans: Iterable[Plan], copies: bool = True, make: Make | None = None
 ) -> Iterator[Any]:
     """Without `copies`, there must be one plan, which takes all rows in turn."""
-    if not rows.is_stored:
-        plans = chain.from_iterable(map(Plan.in_parts, plans))
-    return chain.from_iterable(_read_plan(rows, plan, device, copies) for plan in plans)
+    return chain.from_iterable(_read_plan(*part, copies, make) for part in _resolved(rows, plans))
 
 
-def _read_plan(rows: Rows, plan: Plan, device: torch.device | None, copies: bool) -> Iterator[Any]:
-    rows, positions = rows.resolved(plan.positions)
-    values, structure = rows.values, rows.structure
-    if isinstance(positions, Tensor):
-        stored = [leaf.value for leaf in rows.leaves if leaf.has_rows]
-        homes = {x.device if isinstance(x, Tensor) else "cpu" for x in stored}
-        positions = positions.to(homes.pop() if len(homes) == 1 else "cpu")
+def reads_of(
+    rows: Rows, plans: Iterable[Plan], copies: bool
+) -> Iterator[Callable[[], tuple[Rows, list[Any]]]]:
+    """For each batch, a function that reads it on any thread. It gives what a `Make` takes."""
+
+    def read(data: Rows, positions: Positions) -> tuple[Rows, list[Any]]:
+        return data, data.take(rows_at(positions, copies))
+
+    for data, plan in _resolved(rows, plans):
+        for start, stop in plan.spans():
+            yield functools.partial(read, data, plan.positions[start:stop])
+
+
+def _resolved(rows: Rows, plans: Iterable[Plan]) -> Iterator[tuple[Rows, Plan]]:
+    """The rows beneath a view, and the plans in those, with their positions beside the data."""
+    for plan in plans if rows.is_stored else chain.from_iterable(map(Plan.in_parts, plans)):
+        data, positions = rows.resolved(plan.positions)
+        if isinstance(positions, Tensor):
+            stored = [leaf.value for leaf in data.leaves if leaf.has_rows]
+            homes = {x.device if isinstance(x, Tensor) else "cpu" for x in stored}
+            positions = positions.to(homes.pop() if len(homes) == 1 else "cpu")
+        yield data, Plan(positions, plan.starts)
+
+
+def _read_plan(rows: Rows, plan: Plan, copies: bool, make: Make | None) -> Iterator[Any]:
+    values, structure, positions = rows.values, rows.structure, plan.positions
 
     def finish(attempt: kernels.Attempt, start: int, stop: int) -> list[Any]:
         return rows.take(rows_at(positions[start:stop], copies), attempt)
 
-    build = rows.builder() if device is None else functools.partial(_deliver, device, rows)
+    build = rows.builder() if make is None else lambda _, taken: make(rows, taken)
     idx, bounds = positions if copies else None, chain(plan.starts, [len(positions)])
     batches = kernels.gather_batches(values, idx, rows.count, bounds, finish, build, structure)
     if batches is None or rows.dim:
         return (build(structure, finish(kernels.declined(values), *span)) for span in plan.spans())
     return batches
-
-
-def _deliver(device: torch.device, rows: Rows, _: Structure, leaves: list[object]) -> Any:
-    if device.type == "cuda":
-        leaves = _copy_beside_the_step(leaves, device)
-    moved = [to_leaving_input(x, device) if isinstance(x, WITH_ROWS) else x for x in leaves]
-    return rows.build(moved)
-
-
-@functools.cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each device, since each stream has a memory pool of its own."""
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-
-
-def _copy_beside_the_step(leaves: list[object], device: torch.device) -> list[object]:
-    """On a side stream, so that the copy need not wait for the work queued on the last batch."""
-    consumer, stream = torch.cuda.current_stream(device), _side_stream(device)
-    copied = list(leaves)
-    with torch.cuda.stream(stream):
-        for position, leaf in enumerate(leaves):
-            if isinstance(leaf, Tensor) and leaf.is_cpu and is_ordinary(leaf):
-                # `pin_memory` would not copy a view of pinned data, which may be written to before
-                # the transfer has run. Torch keeps this block from reuse until then.
-                pinned = torch.empty(leaf.shape, dtype=leaf.dtype, device="cpu", pin_memory=True)
-                copied[position] = moved = pinned.copy_(leaf).to(device, non_blocking=True)
-                # Or the side stream could reuse the memory while the consumer still reads it.
-                moved.record_stream(consumer)
-    consumer.wait_stream(stream)
-    return copied

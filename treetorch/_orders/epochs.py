@@ -44,7 +44,10 @@ class Epochs(PickledPlainly):
         seed: int | None,
         rank: int | None,
         world_size: int | None,
+        *,
+        needs_seed: bool = False,
     ) -> None:
+        """It `needs_seed` if something other than the order is random."""
         choice("uneven", uneven, (None, "pad", "drop", "exact"))
         size = None if batch_size is None else integer("batch_size", batch_size)
         self._batching = Batching(size, bool(drop_last), uneven)
@@ -55,7 +58,7 @@ class Epochs(PickledPlainly):
         self._progress = Progress(Cursor())
         len(self)  # what the ranks cannot share is refused at once
         is_alone = rank is None and not has_process_group()
-        self._seed_is_drawn = seed is None and order.is_random and is_alone
+        self._seed_is_drawn = seed is None and (order.is_random or needs_seed) and is_alone
         if self._seed_is_drawn:
             self._own_seed = drawn_seed()
 

@@ -36,14 +36,21 @@ class Plan(NamedTuple):
     def spans(self) -> Iterator[tuple[int, int]]:
         return itertools.pairwise(itertools.chain(self.starts, [len(self.positions)]))
 
+    def part(self, first: int, stop: int) -> "Plan":
+        """Its batches from the `first` up to `stop`."""
+        starts, end = self.starts, len(self.positions)
+        low, high = (starts[step] if step < len(starts) else end for step in (first, stop))
+        if isinstance(starts, range):
+            return even_plan(self.positions[low:high], starts.step)
+        return Plan(self.positions[low:high], [start - low for start in starts[first:stop]])
+
     def in_parts(self) -> Iterator["Plan"]:
         """Short plans, as a view needs them to look up the rows of each together."""
         if not isinstance(self.starts, range):
             yield self
             return
-        size = self.starts.step
-        for first, stop in _steps_of_plans(len(self.starts), size, _LATER_PLANS):
-            yield even_plan(self.positions[first * size : stop * size], size)
+        for first, stop in _steps_of_plans(len(self.starts), self.starts.step, _LATER_PLANS):
+            yield self.part(first, stop)
 
 
 def even_plan(positions: Positions, batch_size: int) -> Plan:
@@ -90,6 +97,10 @@ class Share(abc.ABC):
     @abc.abstractmethod
     def after(self, steps: int) -> Cursor:
         """Where the ranks are when each has taken that many steps."""
+
+    @abc.abstractmethod
+    def place(self, step: int) -> int:
+        """Where in the epoch's order the first row of that batch is."""
 
     @property
     def choice(self) -> dict[str, object]:
@@ -166,6 +177,9 @@ class _ShareOfRows(Share):
     def after(self, steps: int) -> Cursor:
         position = self.start.position + self._taken(steps) * self.ranks.world_size
         return self.start._replace(position=min(position, self.order.length))
+
+    def place(self, step: int) -> int:
+        return self._places[self._taken(step)]
 
     def plans(self) -> Iterator[Plan]:
         size, regular = self.batching.batch_size, self.steps - bool(self._moved)
@@ -256,16 +270,22 @@ class _ShareOfBatches(Share):
         offset = self._pieces[turn].first if turn in self._pieces else 0
         return self.start._replace(position=position, offset=offset)
 
+    def _spans_of_turns(self, turns: range) -> tuple[NumPyArray, NumPyArray]:
+        starts, stops = self._spans(self._numbers(np.array(turns, np.int64)) % self._count)
+        for turn, piece in self._pieces.items():
+            if turn in turns:
+                at = turns.index(turn)
+                starts[at], stops[at] = starts[at] + piece.first, starts[at] + piece.stop
+        if turns[0] == 0 and 0 not in self._pieces:
+            starts[0] += self.start.offset
+        return starts, stops
+
+    def place(self, step: int) -> int:
+        return int(self._spans_of_turns(self._turns[step : step + 1])[0][0])
+
     def plans(self) -> Iterator[Plan]:
         for first, stop in _steps_of_plans(self.steps, self.order.length // max(self._count, 1)):
-            turns = self._turns[first:stop]
-            starts, stops = self._spans(self._numbers(np.array(turns, np.int64)) % self._count)
-            for turn, piece in self._pieces.items():
-                if turn in turns:
-                    at = turns.index(turn)
-                    starts[at], stops[at] = starts[at] + piece.first, starts[at] + piece.stop
-            if turns[0] == 0 and 0 not in self._pieces:
-                starts[0] += self.start.offset
+            starts, stops = self._spans_of_turns(self._turns[first:stop])
             sizes = stops - starts
             places = places_in_numpy(starts, sizes)
             yield Plan(self._epoch.rows_at(places), (sizes.cumsum() - sizes).tolist())

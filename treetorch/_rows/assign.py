@@ -18,6 +18,7 @@ from .._tree.nodes.base import ROWS, check_static
 from .._tree.objects import is_object_array
 from .._tree.structure import Group, Structure, each_leaf, keys_of, leaf_paths, metadata_of
 from .kinds import Classifier, leaf_of
+from .lazy import is_lazy
 from .leaf import Everywhere, Leaf
 from .ragged import Ragged
 from .rows import Rows, checked_rows
@@ -74,7 +75,7 @@ def assign_(tree: T, idx: object, values: object, *, partial: bool = False) -> T
 def _writes_left(rows: Rows, pairs: list[Group], idx: object) -> list[Write | None]:
     """Check every leaf. If the kernel then takes the arrays, only the columns are left."""
     index = index_of(idx, rows.count).settled()  # it may be one of the arrays that are written
-    stored = [leaf.arrays() for leaf in rows.leaves]
+    stored = each_leaf(rows.structure, lambda leaf: leaf.arrays(), rows.leaves)
     of_arrays = [pair for pair, arrays in zip(pairs, stored, strict=True) if arrays]
 
     def plan_entries(leaf: Leaf, pair: Group, arrays: object) -> Write | None:
@@ -171,7 +172,7 @@ def _could_take_none(target: object, idx: object) -> bool:
 def _with_number(pair: Group) -> Group:
     """An array gets the number itself, a column that of each row, and a constant stays as it is."""
     target, value = pair
-    if type(value) is not Everywhere or isinstance(target, list):
+    if type(value) is not Everywhere or isinstance(target, list) or is_lazy(target):
         return pair
     number, arrays = value.number, leaf_of(target).arrays()
     dtype = torch_dtype(arrays[0].dtype) if arrays and is_numeric(arrays[0]) else None

@@ -1,19 +1,21 @@
 """The kinds of leaf that are one array."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .._arrays import pages
 from .._arrays.basics import (
     Positions,
     along,
     as_positions,
     gather,
     is_numeric,
+    numpy_copy,
     refuse_strided_nested,
     take,
     torch_dtype,
@@ -97,6 +99,13 @@ class Dense(Leaf):
 
     def arrays(self) -> tuple[Any, ...]:
         return (self.value,)
+
+    def mapped_extents(self) -> list[range]:
+        return pages.mapped_extents(self.value)
+
+    def mapped_spans(self, index: Index) -> Iterator[pages.Spans]:
+        if self.mapped_extents() and isinstance(wanted := index.positions(self.count()), Tensor):
+            yield pages.spans_of(self.value, numpy_copy(wanted))
 
     def fixed_size(self, axis: int) -> int | None:
         return int(self.value.shape[axis + 1])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
+from .._arrays.lazy import Lazy
 from .._arrays.segments import is_jagged
 from .._tree.builds import are_scalars
 from .._tree.classes import ARRAY_TYPES
@@ -14,13 +15,14 @@ from .._tree.hidden import HiddenArrays
 from .._tree.objects import is_object_array
 from .column import Listed, Objects
 from .dense import Dense, Sparse
+from .lazy import LazyDense, LazySegmented, is_lazy
 from .leaf import Constant, Leaf
 from .ragged import Jagged, Ragged, Segmented
 
 # The nodes that row operations do not enter.
 WHOLE_TYPES = (Column, Ragged)
 # Whatever is of these classes tells how many rows there are. A plain list need not.
-WITH_ROWS = (*ARRAY_TYPES, *WHOLE_TYPES)
+WITH_ROWS = (*ARRAY_TYPES, *WHOLE_TYPES, Lazy)
 
 
 def leaf_of(value: object, dim: int = 0) -> Leaf:
@@ -34,6 +36,8 @@ def leaf_of(value: object, dim: int = 0) -> Leaf:
         return (Objects if value.ndim == 1 and is_object_array(value) else Dense)(value, dim)
     if type(value) is list or isinstance(value, Column):
         return Listed(value, dim)
+    if is_lazy(value):
+        return (LazyDense if type(value) is Lazy else LazySegmented)(value, dim)
     return Segmented(value, dim) if type(value) is Ragged else Constant(value, dim)
 
 

@@ -1,6 +1,6 @@
 """What the verbs ask of each kind of leaf, and the kind that has no rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, islice, pairwise
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays.basics import Positions
 from .._arrays.copying import own_entries
+from .._arrays.pages import Spans
 from .._arrays.write import Footprint, Write
 from .._padding.masks import mask_of
 from .._padding.spec import Padding
@@ -112,6 +113,14 @@ class Leaf:
         """For a kind with a kernel of its own: a copy of those rows, or None if it declines."""
         return None
 
+    def mapped_extents(self) -> list[range]:
+        """The addresses of what it stores, where that may be a mapped file."""
+        return []
+
+    def mapped_spans(self, index: Index) -> Iterable[Spans]:
+        """The bytes of such files that `take` would read."""
+        return ()
+
     def per_row(self, question: Question, index: Index) -> NumPyArray:
         """Put `question` to the leaves in which those rows are stored."""
         return question(self, index)
@@ -144,7 +153,7 @@ class Leaf:
         will be taken, the others have no say.
         """
         take = self.model.padder(padding, self, range(self.count()) if among is None else among)
-        return self if take is None else _Padded(self, padding, take)
+        return self if take is None else PaddedLeaf(self, padding, take)
 
     def padder(self, padding: Padding, source: "Leaf", among: Positions) -> Take | None:
         """What takes rows of `source` padded. That is this leaf, or has it as its `model`."""
@@ -163,7 +172,7 @@ class _Computed(Leaf):
         self.count, self.take = source.count, take  # type: ignore[method-assign, assignment]
 
 
-class _Padded(_Computed):
+class PaddedLeaf(_Computed):
     def __init__(self, source: Leaf, padding: Padding, take: Take) -> None:
         # The mask is as large as the batch, so the two share the work.
         super().__init__(source, take if padding.mask is None else lambda i: i.derived(take))

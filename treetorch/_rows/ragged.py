@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import basics, kernels, segments
+from .._arrays import basics, kernels, pages, segments
 from .._arrays.basics import Positions, as_positions, as_tensor, numpy_copy
+from .._arrays.lazy import Lazy
 from .._arrays.mapped import for_pickling
 from .._arrays.segments import Segments, beside, is_jagged, jagged_arrays, places_of, with_offsets
 from .._arrays.write import Footprint, Write
@@ -45,7 +46,8 @@ class Ragged(Generic[A]):
     Unpadded, a batch is the input of padding-free attention.
 
     Args:
-        values: A tensor or a NumPy array of numbers, which is not copied. It may be memory-mapped.
+        values: A tensor or a NumPy array of numbers, which is not copied. It may be memory-mapped,
+            or a `tt.data.Lazy`.
         offsets: Integers that do not decrease, one more than there are rows. Values before the
             first and after the last are left out.
 
@@ -62,8 +64,12 @@ class Ragged(Generic[A]):
     __slots__ = ("_segments",)
     __module__ = "treetorch"  # exported programs store the name that it is registered under
 
+    @overload
+    def __init__(self, values: A, offsets: Array | Sequence[int]) -> None: ...
+    @overload
+    def __init__(self: "Ragged[Any]", values: Lazy, offsets: Array | Sequence[int]) -> None: ...
     @verb
-    def __init__(self, values: A, offsets: Array | Sequence[int]) -> None:
+    def __init__(self, values: object, offsets: Array | Sequence[int]) -> None:
         self._segments = _checked(values, offsets)
 
     def __init_subclass__(cls) -> None:
@@ -123,7 +129,10 @@ class Ragged(Generic[A]):
         return self._segments.rows
 
     def __iter__(self) -> Iterator[A]:
-        return iter(self._segments.unbind())
+        return iter(self._in_memory().unbind())
+
+    def _in_memory(self) -> Segments:
+        return self[:]._segments if type(self._segments.values) is Lazy else self._segments
 
     @overload
     def __getitem__(self, idx: int | np.integer[Any]) -> A: ...
@@ -165,11 +174,12 @@ class Ragged(Generic[A]):
                 ValueError,
                 "a mask needs a field to go beside. Pass tt.cat([{name: ragged}], pad=).",
             )
-        return SegmentPadder(self.values, padding).pad(self._segments)
+        stored = self._in_memory()
+        return SegmentPadder(stored.values, padding).pad(stored)
 
     def to_nested(self) -> Tensor:
         """A jagged nested tensor over the same values."""
-        return segments.to_jagged(self._segments)
+        return segments.to_jagged(self._in_memory())
 
     @verb
     def to(self, *args: object, **kwargs: Any) -> "Ragged[A]":
@@ -228,7 +238,10 @@ class Segmented(Leaf):
         stored = self.stored()
         index, step = _with_cuts(index, stored.rows)
         wanted = index.positions(stored.rows)
-        if step > 1:
+        if type(stored.values) is Lazy:
+            places, lengths = self._places(index, step)
+            taken = with_offsets(stored.values._read(places.numpy()), segments.offsets_of(lengths))
+        elif step > 1:
             places, lengths = self._places(index, step)
             taken = with_offsets(basics.gather(stored.values, places), segments.offsets_of(lengths))
         elif isinstance(wanted, range) and not index.copies and index.cuts is None:
@@ -280,6 +293,16 @@ class Segmented(Leaf):
                 "many dimensions. A tt.Column can hold rows that change their shape.",
             )
         return Dense(stored.values).plan_write(Index((places,)), value, written)
+
+    def mapped_extents(self) -> list[range]:
+        stored = self.stored()
+        return [] if stored is None else pages.mapped_extents(stored.values)
+
+    def mapped_spans(self, index: Index) -> Iterator[pages.Spans]:
+        if self.mapped_extents():
+            stored = self.stored()
+            spans = stored.spans(as_positions(index.positions(stored.rows)), index.cuts)
+            yield pages.spans_of(stored.values, *map(numpy_copy, spans))
 
     def lengths(self, dim: int, index: Index) -> NumPyArray:
         """Only their first dimension can differ, so that is what counts."""
@@ -407,7 +430,9 @@ def _as_mask(given: Any, rows: int, width: int) -> Tensor:
 
 
 def _checked(values: Any, offsets: Any) -> Segments:
-    if not is_dense(values):
+    if type(values) is Lazy:
+        _checked(values._read(np.empty(0, np.int64)), [0])
+    elif not is_dense(values):
         raise BadArgument(
             TypeError,
             f"values must be a dense array of numbers with a dimension, got {brief(values)}. "
@@ -432,6 +457,12 @@ def _checked(values: Any, offsets: Any) -> Segments:
     if first < 0 or last > len(values):
         raise BadArgument(
             ValueError, f"offsets from {first} to {last} reach outside the {len(values)} values."
+        )
+    if type(values) is Lazy and (first, last) != (0, len(values)):
+        raise BadArgument(
+            ValueError,
+            f"offsets from {first} to {last} leave out some of the {len(values)} values of a Lazy. "
+            "Make rows of those too, and leave these out with tt.data.Subset.",
         )
     is_kept = isinstance(offsets, Tensor) and offsets.dtype == torch.int64
     stored = with_offsets(values, offsets if is_kept else given.astype(np.int64, copy=False))

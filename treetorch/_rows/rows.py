@@ -1,5 +1,6 @@
 """The rows of a tree or of a view: the one interface that `index` and the loaders take rows by."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -54,6 +55,11 @@ class Rows:
     def identity(self) -> str | None:
         """If they are rearranged, what a state must agree on."""
         return None
+
+    @functools.cached_property
+    def mapped_extents(self) -> list[range]:
+        """The addresses of the arrays beneath them that may be mapped files."""
+        return [array for leaf in self.leaves for array in leaf.mapped_extents()]
 
     def resolved(self, positions: Positions) -> tuple["Rows", Positions]:
         """The rows that hold those of a view, and the positions in them."""

@@ -38,8 +38,8 @@ class HiddenArrays(Search):
             return TABLE_ADVICE
         if is_foreign_array(type(leaf)):
             return (
-                "Convert it with np.asarray, or say how it comes apart: "
-                f"tt.register({name}, flatten, unflatten)."
+                "Convert it with np.asarray, give a loader a tt.data.Lazy of it, or say how it "
+                f"comes apart: tt.register({name}, flatten, unflatten)."
             )
         calls = " and ".join(map(_registration, self._classes_to_register(leaf)))
         return (

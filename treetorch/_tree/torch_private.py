@@ -34,13 +34,13 @@ increment_versions: Callable[[list[torch.Tensor]], None] = torch._C._increment_v
 # fast, since it passes by the dispatcher and keeps the GIL.
 empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
-# While one of these is true or `forward_ad_level()` is not negative, torch must see every call.
-INTERCEPTORS: tuple[Callable[[], object], ...] = (
-    torch._C._is_torch_function_mode_enabled,
+_TRACERS: tuple[Callable[[], object], ...] = (
     torch._C._len_torch_dispatch_stack,
     torch._C._are_functorch_transforms_active,
     torch._C._is_tracing,
 )
+# While one of these is true or `forward_ad_level()` is not negative, torch must see every call.
+INTERCEPTORS = (torch._C._is_torch_function_mode_enabled, *_TRACERS)
 forward_ad_level = functools.partial(getattr, forward_ad, "_current_level")
 
 _MAX_IMPL_BYTES = 208
@@ -49,6 +49,11 @@ _STORAGE_BYTES = 64
 
 def is_intercepted() -> bool:
     return is_dynamo_compiling() or any(is_active() for is_active in INTERCEPTORS)
+
+
+def is_traced() -> bool:
+    """`is_intercepted`, but not by a mode of torch's functions, such as the default device."""
+    return is_dynamo_compiling() or any(is_active() for is_active in _TRACERS)
 
 
 def version_of(tensor: torch.Tensor) -> int | None:

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import methodcaller
 from typing import Any, Literal, TypeVar, final
 
@@ -14,6 +14,7 @@ from .._arguments import choice, integer
 from .._arrays import kernels
 from .._arrays.basics import as_vector, digest
 from .._arrays.memory import check_size
+from .._arrays.pages import Spans
 from .._arrays.segments import offsets_in_numpy, places_in_numpy, take_segments, with_offsets
 from .._padding.arrays import SegmentPadder
 from .._padding.option import PadOption
@@ -94,8 +95,9 @@ class Packs(ViewOfRows[Packed[T]]):
 
         def pack(leaf: Leaf, padder: SegmentPadder | None) -> Leaf:
             if padder is not None:
-                return packed(functools.partial(_tokens, leaf, padder))
-            return packed(functools.partial(_entry_for_each_piece, leaf)) if leaf.has_rows else leaf
+                return packed(functools.partial(_tokens, leaf, padder), leaf)
+            take = functools.partial(_entry_for_each_piece, leaf)
+            return packed(take, leaf) if leaf.has_rows else leaf
 
         leaves = list(map(pack, data.leaves, padders))
         leaves += [packed(methodcaller("numbers", which)) for which in range(2)]
@@ -219,10 +221,20 @@ def _entry_for_each_piece(source: Leaf, layout: _Layout) -> object:
 
 class _PackedLeaf(ViewLeaf):
     def __init__(
-        self, count: int, lay_out: Callable[[Index], _Layout], take: Callable[[_Layout], object]
+        self,
+        count: int,
+        lay_out: Callable[[Index], _Layout],
+        take: Callable[[_Layout], object],
+        source: Leaf | None = None,
     ) -> None:
         super().__init__(count)
-        self._lay_out, self._take = lay_out, take
+        self._lay_out, self._take, self._source = lay_out, take, source
+
+    def mapped_spans(self, index: Index) -> Iterable[Spans]:
+        if self._source is None:
+            return ()
+        documents, cuts, _ = index.derived(self._lay_out).pieces
+        return self._source.mapped_spans(rows_at(torch.from_numpy(documents), cuts=cuts))
 
     def take(self, index: Index) -> Any:
         taken = self._take(index.derived(self._lay_out))

@@ -16,6 +16,7 @@ from .._arrays.basics import Positions, as_positions, as_vector, is_numeric
 from .._arrays.dtypes import advice_on_joining, cast, cast_exactly, check_survives, common_dtype
 from .._arrays.join import check_shapes, with_blanks
 from .._arrays.mapped import for_pickling
+from .._arrays.pages import Spans
 from .._arrays.segments import by_run
 from .._padding.option import PadOption
 from .._padding.spec import Padding, padding_of, paddings_for
@@ -24,6 +25,7 @@ from .._rows.dense import Dense
 from .._rows.guesses import refuse_row_long_constants
 from .._rows.join import adopt_kinds
 from .._rows.kinds import Classifier, leaf_of, require_rows
+from .._rows.lazy import is_lazy
 from .._rows.leaf import Leaf, Question
 from .._rows.ragged import Jagged, Segmented
 from .._rows.rows import Rows, TreeOrView, View, rows_of_data, rows_of_input, take_unless_shrunk
@@ -81,14 +83,20 @@ def rows_end_to_end(sources: Iterable[object]) -> tuple[Rows, list[int]]:
         raise BadArgument(TypeError, f"expected a list of trees or views, got {brief(sources)}.")
     sources = inputs(sources)
     if any(isinstance(source, View) for source in sources):
-        parts = list(map(rows_of_data, sources))
-        return _chained_rows(parts), [part.count for part in parts]
+        return _chained(sources)
     groups, structure = flatten_many(sources, Classifier().are_columns, ROWS)
+    if any(is_lazy(value) for group in groups for value in group):  # like a view, it has no arrays
+        return _chained(sources)
     adopt_kinds(groups, range(len(groups)))
     require_rows([value for group in groups for value in group])
     rows, counts = pooled(groups, structure)
     refuse_row_long_constants(structure, [x[0] for x in groups], max(counts), counts)
     return rows, counts
+
+
+def _chained(sources: list[object]) -> tuple[Rows, list[int]]:
+    parts = list(map(rows_of_data, sources))
+    return _chained_rows(parts), [part.count for part in parts]
 
 
 def _chained_rows(parts: Sequence[Rows]) -> Rows:
@@ -155,6 +163,8 @@ class _Shortcut(NamedTuple):
 
 class PooledRows(ViewRows):
     """Those of trees."""
+
+    mapped_extents = Rows.mapped_extents
 
     def stored(self) -> dict[str, Any]:
         sharded = {n: x for n, x in enumerate(self.leaves) if isinstance(x, _Sharded)}
@@ -272,6 +282,13 @@ class _Chained(ViewLeaf):
         if is_numeric(model):
             return leaf.of_arrays(cast(values, model.dtype, "Cast all shards alike."), *offsets)
         return cast_exactly(values, model.dtype)
+
+    def mapped_extents(self) -> list[range]:
+        return [array for part in self.parts for array in part.mapped_extents()]
+
+    def mapped_spans(self, index: Index) -> Iterator[Spans]:
+        for shard, own in index.derived(self._bounds.look_up).shards:
+            yield from self.parts[shard].mapped_spans(own)
 
     def per_row(self, question: Question, index: Index) -> NumPyArray:
         shards, order = index.derived(self._bounds.look_up)

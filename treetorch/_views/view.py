@@ -1,7 +1,7 @@
 """What all views share. Each wraps the leaves of its data, so views nest in any order."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._arrays import kernels
 from .._arrays.basics import Positions, as_vector, digest
+from .._arrays.pages import Spans
 from .._padding.option import PadOption
 from .._padding.spec import Padding
 from .._pickles import PickledPlainly
@@ -117,6 +118,10 @@ class ViewRows(Rows):
             data = digest(np.frombuffer(data.encode(), np.uint8))
         return f"{view}({', '.join([data, *given])})"
 
+    @functools.cached_property
+    def mapped_extents(self) -> list[range]:
+        return [array for source in self.recipe.sources for array in source.mapped_extents]
+
     def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
         if index.is_strict and index.copies:  # that of a loader, or of another view
             return self._copy(index, attempt)
@@ -220,6 +225,9 @@ class _Selected(ViewLeaf):
 
     def take(self, index: Index) -> Any:
         return take_unless_shrunk(self._source, self._selection.total, self._in_data(index))
+
+    def mapped_spans(self, index: Index) -> Iterable[Spans]:
+        return self._source.mapped_spans(self._in_data(index))
 
     def per_row(self, question: Question, index: Index) -> NumPyArray:
         return self._source.per_row(question, self._in_data(index))

@@ -1,7 +1,7 @@
 """`Windows`: a position is turned into the start of a window, and that into consecutive rows."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, final
 
 import numpy as np
@@ -13,7 +13,6 @@ from .._arguments import integer
 from .._arrays import kernels
 from .._arrays.basics import (
     Positions,
-    as_positions,
     as_vector,
     is_numeric,
     is_ordinary,
@@ -21,6 +20,7 @@ from .._arrays.basics import (
     refuse_masked,
 )
 from .._arrays.memory import check_size
+from .._arrays.pages import Spans
 from .._padding.spec import Padding
 from .._rows.dense import Dense
 from .._rows.kinds import leaf_of
@@ -118,10 +118,10 @@ def _windows_of(leaf: Leaf, count: int, length: int, expand: Any) -> Leaf:
 
 def _expand(length: int, index: Index) -> Index:
     """From the starts of windows to all their rows."""
-    starts = as_positions(index.known)  # type: ignore[arg-type]
+    starts = as_vector(index.known)  # type: ignore[arg-type]
     check_size(8 * len(starts) * length, "the positions of these windows", "Take fewer at a time.")
-    steps = torch.arange(length if len(starts) else 0, device="cpu")
-    return index.at((starts[:, None] + steps).flatten())
+    steps = np.arange(length if len(starts) else 0)
+    return index.at(torch.from_numpy((starts[:, None] + steps).ravel()))
 
 
 class _Windowed(ViewLeaf):
@@ -133,6 +133,9 @@ class _Windowed(ViewLeaf):
     def take(self, index: Index) -> Any:
         rows = take_unless_shrunk(self._source, self._total, index.derived(self._expand))
         return leaf_of(rows).in_windows(self._length)
+
+    def mapped_spans(self, index: Index) -> Iterable[Spans]:
+        return self._source.mapped_spans(index.derived(self._expand))
 
     def per_row(self, question: Question, index: Index) -> NumPyArray:
         raise Fault("windows do not differ in length", "leave out group_by.")

@@ -1,5 +1,6 @@
 """Views and datasets of trees, and helpers to split, join and sample them."""
 
+from .._arrays.lazy import Lazy
 from .._orders.mix import Mix
 from .._views.packed import Packed
 from .._views.packs import Packs
@@ -13,6 +14,7 @@ from ._tree_dataset import TreeDataset
 
 __all__ = [
     "BatchSampler",
+    "Lazy",
     "Mix",
     "Packed",
     "Packs",

@@ -1,12 +1,14 @@
 """A tree as a map-style dataset."""
 
 import copyreg
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from torch.utils.data import Dataset
 
 from .._arrays import kernels
+from .._batches.read_ahead import ReadAhead
 from .._collate.samples import LazySamples
 from .._rows.index import take_tree
 from .._rows.rows import Rows, TreeOrView, rows_of_data
@@ -31,9 +33,15 @@ class TreeDataset(HoldsRows, Dataset[T]):
         {'x': tensor([0, 1]), 'name': Column(['a', 'b'])}
     """
 
+    _own_attributes = ("_rows", "_read_ahead")
+
     @verb
     def __init__(self, tree: TreeOrView[T]) -> None:
         self._rows = rows_of_data(tree)
+
+    @functools.cached_property
+    def _read_ahead(self) -> ReadAhead | None:
+        return ReadAhead.of(self._rows)
 
     def __len__(self) -> int:
         return self._rows.count
@@ -50,6 +58,8 @@ class TreeDataset(HoldsRows, Dataset[T]):
             return [self[position] for position in indices]
         rows = self._rows
         indices = indices if isinstance(indices, (list, *ARRAY_TYPES, range)) else list(indices)
+        if self._read_ahead and self._read_ahead.is_cold():
+            self._read_ahead.ask_for(index_of(indices, rows.count))
         values, declined = attempt = kernels.gather(rows.values, indices, rows.count)
         if declined:
             values = rows.take(index_of(indices, rows.count), attempt)

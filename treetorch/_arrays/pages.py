@@ -1,0 +1,107 @@
+"""Asking the system for the pages of a mapped file before they are read.
+
+Left to itself, it reads them one fault at a time, with some hundred pages around each.
+"""
+
+import ctypes
+import mmap
+import random
+import sys
+from collections.abc import Sequence
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from .._tree.classes import ARRAY_TYPES, NumPyArray
+from . import kernels
+from .basics import extent, has_values, is_ordinary
+from .segments import places_in_numpy
+
+_PIECE = 2**17  # by default, Linux reads no more than this for one piece of advice
+_NEAR = 2**15  # to read a gap of this size costs less than a second request
+_LONGEST = 2**20  # of a longer row, the system reads the rest ahead by itself
+
+_random = random.Random()  # so that the program's own numbers do not depend on it
+
+if sys.platform == "win32":
+
+    def disk_reads() -> int:
+        return 0
+
+    def _advise(start: int, size: int) -> None:
+        """Windows takes no such advice."""
+
+else:
+    import resource
+
+    _madvise = ctypes.CDLL(None).madvise
+    _madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+    def disk_reads() -> int:
+        """A number that grows when this process reads from a disk, or asks to."""
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        return usage.ru_majflt + usage.ru_inblock
+
+    def _advise(start: int, size: int) -> None:
+        _madvise(start, size, mmap.MADV_WILLNEED)
+
+
+def mapped_extents(array: Any) -> list[range]:
+    """Its addresses, unless torch or NumPy allocated it, or it is no plain array with values."""
+    owner = array
+    while isinstance(owner, np.ndarray):
+        if owner.flags.owndata:
+            return []
+        owner = owner.base
+    if isinstance(owner, Tensor):
+        is_plain = type(owner) is Tensor and owner.is_cpu and is_ordinary(owner)
+        if not is_plain or owner.untyped_storage().resizable():
+            return []
+    return [extent(array)] if isinstance(array, ARRAY_TYPES) and has_values(array) else []
+
+
+def ask_for_any(extents: Sequence[range], count: int) -> None:
+    """A few pages, from all over those arrays. Those of an earlier call would be in memory."""
+    for array in islice(cycle(extents[:: len(extents) // count + 1]), count):
+        address = _random.choice(array)
+        _advise(address - address % mmap.PAGESIZE, 1)
+
+
+class Spans(NamedTuple):
+    """Some bytes of an array, by their addresses."""
+
+    array: range
+    starts: NumPyArray
+    stops: NumPyArray
+
+
+def spans_of(array: Any, firsts: NumPyArray, counts: NumPyArray | int = 1) -> Spans:
+    """Those of `counts` rows from each of `firsts` on."""
+    step = array.stride(0) * array.itemsize if isinstance(array, Tensor) else array.strides[0]
+    whole = extent(array)
+    row_bytes = len(whole) - abs(step) * (len(array) - 1)
+    lowest = firsts if step >= 0 else len(array) - firsts - counts
+    starts = whole.start + lowest * abs(step)
+    return Spans(whole, starts, starts + np.minimum((counts - 1) * abs(step) + row_bytes, _LONGEST))
+
+
+def in_runs(starts: NumPyArray, stops: NumPyArray) -> tuple[NumPyArray, NumPyArray]:
+    """The same bytes in rising order, with the spans joined that lie near each other."""
+    order = starts.argsort()
+    starts, stops = starts[order], np.maximum.accumulate(stops[order])
+    is_first = np.ones(len(starts), bool)
+    is_first[1:] = starts[1:] > stops[:-1] + _NEAR
+    return starts[is_first], stops[np.roll(is_first, -1)]
+
+
+def ask_for(starts: NumPyArray, stops: NumPyArray) -> None:
+    """It does not wait for the pages. An address that is no longer in use does no harm."""
+    starts = starts - starts % mmap.PAGESIZE
+    counts = -((starts - stops) // _PIECE)
+    starts = starts.repeat(counts) + places_in_numpy(0, counts) * _PIECE
+    sizes = np.minimum(stops.repeat(counts) - starts, _PIECE)
+    if not kernels.advise(starts, sizes):
+        for start, size in zip(starts.tolist(), sizes.tolist(), strict=True):
+            _advise(start, size)
