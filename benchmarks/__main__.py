@@ -17,6 +17,7 @@ from . import (
     batching,
     buffers,
     costs,
+    hdf5,
     joining,
     loaders,
     mapping,
@@ -30,7 +31,7 @@ from . import (
 from .isolation import measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
-PACKAGES += ("transformers", "datasets", "grain", "trl")
+PACKAGES += ("transformers", "datasets", "grain", "trl", "h5py")
 THREADS = torch.get_num_threads()  # the extras lower it
 EPOCH_SIZES = (10**6, 10**9, 10**12)
 # Each is a table of docs/performance.md, with the machine that it was measured on.
@@ -38,6 +39,7 @@ PARTS = {
     "verbs": (batching, sequences, shards, buffers, joining, loaders, mapping),
     "views": (views,),
     "steps": (replay, transforms),
+    "feeding": (hdf5,),
 }
 
 
@@ -62,15 +64,26 @@ def compare(part, pattern, rounds):
     ]
 
 
+def printed_by(module):
+    return json.loads(subprocess.check_output([sys.executable, "-m", f"benchmarks.{module}"]))
+
+
 def real_data():
     torch.set_num_threads(1)
-    mapped = json.loads(subprocess.check_output([sys.executable, "-m", "benchmarks.mapped"]))
     return {
         "padding": report.padding_table(sequences.padding_shares()),
         "start": report.cost_table(
             "Rows", {f"{n:,}": batching.start_of_an_epoch(n) for n in EPOCH_SIZES}
         ),
-        "scale": report.scale_table(sequences.seconds_to_order(10_000_000), mapped),
+        "scale": report.scale_table(sequences.seconds_to_order(10_000_000)),
+    }
+
+
+def feeding():
+    return {
+        "loop": report.loop_table(printed_by("training")),
+        "cold": report.cold_table(printed_by("cold")),
+        "mapped": report.mapped_table(printed_by("mapped")),
     }
 
 
@@ -111,6 +124,8 @@ def run(part, options):
         sections.update(real_data())
     if part == "views" and not options.only:
         sections["views at scale"] = report.cost_table("Work", views.at_scale())
+    if part == "feeding" and not options.only:
+        sections.update(feeding())
     print(*sections.values(), report.detail_table(results), sep="\n\n", end="\n\n")
     if options.write_docs:
         report.write_docs(sections)

@@ -26,7 +26,9 @@ def cases():
     )
     yield from datasets()
     if torch.cuda.is_available():
-        yield transfer()
+        images = {"image": torch.randint(256, (8192, 3, 224, 224), dtype=torch.uint8)}
+        yield transfer("a table", tabular(), 0)
+        yield from (transfer("images", images, threads) for threads in (0, 4))
 
 
 def datasets():
@@ -59,13 +61,18 @@ def datasets():
     yield Case(f"{name}, given index tensors", by_index_tensors(ours), at_once)
 
 
-def transfer():
-    data = tabular()
+def transfer(name, data, threads):
+    """Its limit is the link's rate: the same bytes, sent from pinned memory in one piece."""
     dataset = TensorDataset(*data.values())
+    pinned = torch.empty(sum(x.nbytes for x in data.values()), dtype=torch.uint8, pin_memory=True)
 
     def synchronised(batches):
         yield from batches
         torch.cuda.synchronize()
+
+    def ours():
+        options = {"generator": generator(), "device": "cuda", "threads": threads}
+        return synchronised(tt.iter_batches(data, 256, shuffle=True, **options))
 
     def with_dataloader():
         rows = torch.randperm(len(dataset), generator=generator()).split(256)
@@ -73,9 +80,8 @@ def transfer():
             yield [leaf.to("cuda", non_blocking=True) for leaf in batch]
 
     return Case(
-        "shuffled epoch delivered to CUDA, batch 256",
-        lambda: synchronised(
-            tt.iter_batches(data, 256, shuffle=True, generator=generator(), device="cuda")
-        ),
+        f"shuffled epoch of {name} delivered to CUDA, batch 256, {threads} threads",
+        ours,
         {"DataLoader(pin_memory=True)": lambda: synchronised(with_dataloader())},
+        limit=lambda: synchronised([pinned.to("cuda", non_blocking=True)]),
     )

@@ -1,6 +1,8 @@
-"""Epochs over memory-mapped data, in a process that is not allowed the memory to hold it."""
+"""Epochs over cold mapped files, in a process that is not allowed the memory to hold them."""
 
+import gc
 import json
+import os
 import resource
 import tempfile
 import time
@@ -14,14 +16,27 @@ import treetorch as tt
 
 from .costs import memory
 
-ROWS, WIDTH, SHARDS = 1 << 14, 1 << 14, 8  # 1 GiB of int32, nearly all of it holes in the files
+ROWS, WIDTH, SHARDS = 1 << 18, 1 << 10, 8  # 1 GiB of int32
 HEADROOM = 1 << 28
 
 
-def numbered_rows(file, start, count):
-    rows = np.lib.format.open_memmap(file, "w+", np.int32, (count, WIDTH))
-    rows[:, 0] = np.arange(start, start + count)
-    return np.load(file, mmap_mode="r")
+def write_numbered_rows(file, numbers):
+    """Random values, since a disk may skip zeros. Each row starts with its number."""
+    rows = np.random.default_rng(0).integers(2**31, size=(4096, WIDTH), dtype=np.int32)
+    with open(file, "wb") as opened:
+        for first in numbers[:: len(rows)]:
+            rows[:, 0] = np.arange(first, first + len(rows))
+            rows.tofile(opened)
+        os.fsync(opened.fileno())
+
+
+def mapped_rows(file, *, is_cold):
+    """The cache drops only those pages that no array maps."""
+    if is_cold:
+        gc.collect()
+        with open(file, "rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return np.memmap(file, np.int32, "r").reshape(-1, WIDTH)
 
 
 def limit_memory(too_large):
@@ -43,22 +58,35 @@ def seconds_for(loader):
     return time.perf_counter() - start
 
 
+def in_a_worker(data):
+    return DataLoader(
+        tt.data.TreeDataset(data),
+        batch_sampler=tt.data.BatchSampler(ROWS, 256, shuffle=True),
+        collate_fn=tt.collate,
+        num_workers=1,
+        multiprocessing_context="spawn",
+    )
+
+
 def epoch_seconds(folder):
-    size, times = ROWS // SHARDS, {}
-    arrays = [numbered_rows(folder / f"{n}.npy", n * size, size) for n in range(SHARDS)]
-    tokens = numbered_rows(folder / "tokens.npy", 0, ROWS).reshape(-1)
-    limit_memory(tokens)
-    for data in (tt.data.Shards(arrays), tt.Ragged(tokens, np.arange(ROWS + 1) * WIDTH)):
-        in_a_worker = DataLoader(
-            tt.data.TreeDataset(data),
-            batch_sampler=tt.data.BatchSampler(ROWS, 64, shuffle=True),
-            collate_fn=tt.collate,
-            num_workers=1,
-            multiprocessing_context="spawn",
-        )
-        loaders = (tt.BatchLoader(data, 64, shuffle=True), in_a_worker)
-        times[type(data).__name__] = list(map(seconds_for, loaders))
-    return times
+    size, files = ROWS // SHARDS, [folder / f"{n}.bin" for n in range(SHARDS)]
+    for number, file in enumerate(files):
+        write_numbered_rows(file, range(number * size, (number + 1) * size))
+    write_numbered_rows(folder / "tokens.bin", range(ROWS))
+    limit_memory(mapped_rows(folder / "tokens.bin", is_cold=False))
+
+    def shards():
+        return tt.data.Shards([mapped_rows(file, is_cold=True) for file in files])
+
+    def ragged():
+        tokens = mapped_rows(folder / "tokens.bin", is_cold=True).reshape(-1)
+        return tt.Ragged(tokens, np.arange(ROWS + 1) * WIDTH)
+
+    loaders = (lambda data: tt.BatchLoader(data, 256, shuffle=True), in_a_worker)
+    return {
+        name: [seconds_for(loader_of(opened())) for loader_of in loaders]
+        for name, opened in {"Shards": shards, "Ragged": ragged}.items()
+    }
 
 
 if __name__ == "__main__":

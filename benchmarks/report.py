@@ -81,15 +81,33 @@ def cost_table(title, costs):
     return table([title, "Time", "Peak memory"], rows)
 
 
-def scale_table(ordering, mapped):
+def scale_table(ordering):
     times = {
         "Making a loader that groups ten million rows by length": ordering[0],
         "The first batch of its epoch": ordering[1],
     }
-    for name, (alone, in_a_worker) in mapped.items():
-        times[f"A shuffled epoch over 1 GiB of memory-mapped `{name}`"] = alone
-        times[f"The same `{name}` in a spawned worker, with its start"] = in_a_worker
     return table(["Work", "Time"], [[name, duration(time)] for name, time in times.items()])
+
+
+def mapped_table(mapped):
+    rows = [[f"`{name}`", *map(duration, times)] for name, times in mapped.items()]
+    return table(["Data", "`BatchLoader`", "A spawned worker, with its start"], rows)
+
+
+def loop_table(times):
+    alone = times.pop(LIMIT)
+    names = {OURS: "`BatchLoader(transform=..., threads=1)`"}
+    rows = [[names.get(n, n), duration(t), f"{t / alone:.2f}x"] for n, t in times.items()]
+    return table(["Loop", "Time", "Over its steps alone"], rows)
+
+
+def cold_table(cold):
+    rows = [
+        [work, duration(own := times.pop(OURS)), *[f"{time / own:.2f}x" for time in times.values()]]
+        for work, times in cold.items()
+    ]
+    peers = [f"Speed-up over {peer}" for peer in next(iter(cold.values()))]
+    return table(["Work", "Time", *peers], rows)
 
 
 def fixed_cost_table(costs):
