@@ -125,3 +125,12 @@ def test_forecasting(run):
     output = run("forecasting")
     assert number_after("model", output) < 0.6 < 2 < number_after("mean of the past", output)
     assert f"over {12 * (70 - 7 + 1)} windows" in output
+
+
+def test_augmentation_resumes_within_an_epoch_to_the_same_losses(run, tmp_path):
+    stopped = run("augmentation", tmp_path / "stopped", 60)
+    assert 0 < torch.load(tmp_path / "stopped/checkpoint.pt")[1]["loader"]["position"] < 1000
+    resumed = run("augmentation", tmp_path / "stopped", 300)
+    unbroken = run("augmentation", tmp_path / "unbroken", 300)
+    assert stopped.splitlines()[:-1] + resumed.splitlines() == unbroken.splitlines()
+    assert "step 60" not in resumed and number_after("test accuracy", unbroken) > 90
