@@ -62,8 +62,14 @@ def grouped_loader(cls=Batch):
     return tt.BatchLoader(data(cls), pad=0, group_by="ids", max_tokens=18, shuffle=True)
 
 
+def jittered(batch, generator):
+    return dataclasses.replace(batch, x=batch.x + torch.rand((), generator=generator))
+
+
 def weighted_loader(cls=Batch):
-    return tt.BatchLoader(data(cls), BATCH_SIZE, weights=WEIGHTS)
+    """A resumed run ends with the same weights only if its threads draw the same numbers."""
+    lazy = dataclasses.replace(rows := data(cls), x=tt.data.Lazy(rows.x))
+    return tt.BatchLoader(lazy, BATCH_SIZE, weights=WEIGHTS, transform=jittered, threads=2)
 
 
 def sampled_loader(cls=Batch):

@@ -280,6 +280,21 @@ def test_a_source_that_fails(read, fragment):
     assert not isinstance(error, IndexError)
 
 
+def test_values_of_a_ragged_that_have_shrunk(tmp_path):
+    with h5py.File(tmp_path / "tokens.h5", "w") as file:
+        tokens = file.create_dataset("tokens", data=np.arange(20), maxshape=(None,))
+        data = {"ids": tt.Ragged(Lazy(tokens), [0, 10, 20])}
+        tokens.resize((15,))
+        tree_error(lambda: tt.index(data, [1]), path=("ids",))
+
+
+def test_what_is_said_of_one():
+    lazy = Lazy(ARRAYS["weight"])
+    assert "['x']  Lazy of 40" in tt.describe({"x": lazy})
+    tree_error(lambda: tt.from_numpy(lazy), "convert its batches with transform=")
+    tree_error(lambda: Shards([lazy, torch.ones(2)]), "Tensor of shape (0,) against ndarray")
+
+
 def test_what_is_no_source(hdf5):
     for given_source in (hdf5, [1, 2], "data.h5", 3, np.float32(1), iter(())):
         with pytest.raises(TypeError, match="Lazy: expected one array"):

@@ -58,6 +58,16 @@ def test_a_module_and_a_partial_get_the_generator_too():
     assert others == [first] * 3
 
 
+@pytest.mark.slow
+def test_so_does_a_compiled_module():
+    compiled = torch.compile(Noise(), backend="eager")
+    with torch.compiler.set_stance("force_eager"):
+        found, expected = (
+            list(tt.BatchLoader(DATA, 9, seed=1, transform=f)) for f in (compiled, drawn)
+        )
+    assert found == expected
+
+
 OPTIONS = [{}, {"shuffle": True}, {"group_by": "ids", "shuffle": True}, {"weights": DATA["n"]}]
 
 

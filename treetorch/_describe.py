@@ -4,6 +4,7 @@ import math
 
 from torch import Tensor
 
+from ._arrays.lazy import Lazy
 from ._rows.kinds import Classifier
 from ._rows.ragged import Ragged
 from ._tree.builds import flatten
@@ -65,7 +66,7 @@ def _describe_leaf(leaf: object, classifier: Classifier) -> str:
         place = leaf.device if isinstance(leaf, Tensor) else "numpy"
         return f"{dtype_and_shape(leaf)}  {place}  {_readable(_nbytes(leaf))}"
     name = printable(type(leaf).__name__)
-    if isinstance(leaf, list):
+    if isinstance(leaf, list | Lazy):
         return f"{name} of {len(leaf)}"
     if classifier.are_in(leaf):
         return f"{name}, which hides arrays. {printable(classifier.advice(leaf))}"

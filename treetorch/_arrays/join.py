@@ -117,5 +117,5 @@ def check_shapes(arrays: Sequence[Array], free_dim: int | None, hint: str) -> No
             raise differs(
                 position, f"shape {tuple(array.shape)} against {tuple(first.shape)}. {way_out}"
             )
-        if isinstance(array, Tensor) and array.device != first.device:
+        if isinstance(array, Tensor) and isinstance(first, Tensor) and array.device != first.device:
             raise differs(position, f"device {array.device} against {first.device}. Call tt.to.")

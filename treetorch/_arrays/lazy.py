@@ -105,7 +105,9 @@ class Lazy:
             self._blank = self._without_rows() if self._blank is None else self._blank
             return _copy_of(self._blank, positions)
         rows = _by_slices(self._source, positions, self._chunk_rows) if self._is_hdf5 else None
-        return self._copy(*np.unique(positions, return_inverse=True)) if rows is None else rows
+        if rows is None or len(rows) != len(positions):  # a slice past the end raises no error
+            rows = self._copy(*np.unique(positions, return_inverse=True))
+        return rows
 
     def _copy(self, distinct: NumPyArray, order: NumPyArray) -> Any:
         source, count, chunk = self._source, len(distinct), self._chunk_rows

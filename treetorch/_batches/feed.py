@@ -14,6 +14,7 @@ from .._orders.order import epoch_seed
 from .._orders.shares import Share
 from .._rows.rows import Rows
 from .._tree.errors import BadArgument, brief
+from .._tree.torch_private import uncompiled
 from .delivery import Receive, send_rows, send_tree
 from .read_ahead import ReadAhead
 from .reading import read_batches, reads_of
@@ -81,7 +82,9 @@ def _received(sent: Any) -> Iterator[Any]:
 
 
 def _takes_generator(transform: Callable[..., Any]) -> bool:
-    function = transform.forward if isinstance(transform, torch.nn.Module) else transform
+    function = transform
+    if isinstance(transform, torch.nn.Module):  # a compiled one hides its parameters
+        function = uncompiled(transform).forward
     try:
         return "generator" in inspect.signature(function).parameters
     except ValueError:  # one that is written in C need not have a signature

@@ -31,7 +31,7 @@ class ReadAhead:
 
     def __init__(self, rows: Rows, size: int) -> None:
         self._rows, self._reads = rows, pages.disk_reads()
-        self._sweeps = size < MEMORY // 2  # or the pages would be gone before their use
+        self._sweeps = size < MEMORY  # or the pages would be gone before their use
         self._asked: Counter[range] = Counter()  # the bytes of each array
         pages.ask_for_any(rows.mapped_extents, _PROBES)  # or only the first batch would show a disk
 

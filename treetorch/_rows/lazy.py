@@ -7,7 +7,7 @@ from .._arrays.basics import Positions, numpy_copy
 from .._arrays.lazy import Lazy
 from .._padding.arrays import pad_samples
 from .._padding.spec import Padding
-from .._tree.classes import NumPyArray
+from .._tree.classes import LAZY_ADVICE, NumPyArray
 from .._tree.errors import Fault
 from .._tree.objects import is_object_array
 from .column import Objects
@@ -25,11 +25,7 @@ class _Unread(Leaf):
     """Rows can be taken of it. What would read all of them, or write, is refused."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Fault(
-            "a Lazy is only read batch by batch",
-            "give it to a loader, index or a view. To join several, use tt.data.Shards, and for a "
-            "part of one, tt.data.Subset. tt.index(tree, slice(None)) reads all of it.",
-        )
+        raise Fault("a Lazy", f"it is only read batch by batch. {LAZY_ADVICE}")
 
     cut = each_row = is_alike = join = stack = plan_write = arrays = _refuse
 

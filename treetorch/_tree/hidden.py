@@ -2,7 +2,15 @@
 
 from collections.abc import Callable
 
-from .classes import ARRAY_TYPES, TABLE_ADVICE, TORCH_STATE_TYPES, is_foreign_array, is_table_part
+from .classes import (
+    ARRAY_TYPES,
+    LAZY_ADVICE,
+    TABLE_ADVICE,
+    TORCH_STATE_TYPES,
+    derives_from,
+    is_foreign_array,
+    is_table_part,
+)
 from .errors import Fault
 from .record import DATA, OPEN, SEALED, Record, Role
 from .registry import record_of
@@ -36,6 +44,8 @@ class HiddenArrays(Search):
         name = type(leaf).__name__
         if is_table_part(type(leaf)):
             return TABLE_ADVICE
+        if derives_from(type(leaf), "treetorch", "Lazy"):
+            return LAZY_ADVICE
         if is_foreign_array(type(leaf)):
             return (
                 "Convert it with np.asarray, give a loader a tt.data.Lazy of it, or say how it "

@@ -56,6 +56,11 @@ def is_traced() -> bool:
     return is_dynamo_compiling() or any(is_active() for is_active in _TRACERS)
 
 
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
+    """The module that `torch.compile` was given, or else this one."""
+    return getattr(module, "_orig_mod", module)
+
+
 def version_of(tensor: torch.Tensor) -> int | None:
     """It changes with each write in place. A tensor of inference mode has none."""
     return None if tensor.is_inference() else tensor._version
