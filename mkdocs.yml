@@ -9,6 +9,7 @@ nav:
   - Batching: batching.md
   - Tables, text and streams: real-data.md
   - Subsets, windows, packs and mixes: views.md
+  - Transforms, threads and files: feeding.md
   - Buffers: buffers.md
   - Functional code: functional.md
   - Registering types: registering.md

@@ -56,8 +56,8 @@ def case():
         "label": torch.randint(10, (IMAGES,)),
     }
     model = nn.Sequential(
-        *(nn.Conv2d(3, 16, 3, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 3, 2, 1), nn.ReLU()),
-        *(nn.Flatten(), nn.Linear(32 * 12 * 12, 10)),
+        *(nn.Conv2d(3, 8, 3, 2, 1), nn.ReLU(), nn.Conv2d(8, 16, 3, 2, 1), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(16 * 12 * 12, 10)),
     )
     optimizer = torch.optim.SGD(model.parameters(), lr=0)  # so that all runs have the same losses
 

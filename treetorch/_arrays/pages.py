@@ -7,7 +7,7 @@ import ctypes
 import mmap
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from typing import Any, NamedTuple
 
@@ -70,30 +70,29 @@ def ask_for_any(extents: Sequence[range], count: int) -> None:
 
 
 class Spans(NamedTuple):
-    """Some bytes of an array, by their addresses."""
+    """Some bytes, by their addresses."""
 
-    array: range
     starts: NumPyArray
     stops: NumPyArray
 
 
-def spans_of(array: Any, firsts: NumPyArray, counts: NumPyArray | int = 1) -> Spans:
-    """Those of `counts` rows from each of `firsts` on."""
-    step = array.stride(0) * array.itemsize if isinstance(array, Tensor) else array.strides[0]
-    whole = extent(array)
-    row_bytes = len(whole) - abs(step) * (len(array) - 1)
-    lowest = firsts if step >= 0 else len(array) - firsts - counts
-    starts = whole.start + lowest * abs(step)
-    return Spans(whole, starts, starts + np.minimum((counts - 1) * abs(step) + row_bytes, _LONGEST))
+def mapped_spans(array: Any, firsts: Tensor, counts: Tensor | None = None) -> Iterator[Spans]:
+    """If it may be mapped, the bytes of those rows, or of `counts` rows from each of them on."""
+    for whole in mapped_extents(array):
+        step = array.stride(0) * array.itemsize if isinstance(array, Tensor) else array.strides[0]
+        rows, later = firsts.numpy(), 0 if counts is None else counts.numpy() - 1
+        last, row_bytes = len(array) - 1, len(whole) - abs(step) * (len(array) - 1)
+        starts = whole.start + (rows if step >= 0 else last - later - rows) * abs(step)
+        yield Spans(starts, starts + np.minimum(later * abs(step) + row_bytes, _LONGEST))
 
 
-def in_runs(starts: NumPyArray, stops: NumPyArray) -> tuple[NumPyArray, NumPyArray]:
+def in_runs(starts: NumPyArray, stops: NumPyArray) -> Spans:
     """The same bytes in rising order, with the spans joined that lie near each other."""
     order = starts.argsort()
     starts, stops = starts[order], np.maximum.accumulate(stops[order])
     is_first = np.ones(len(starts), bool)
     is_first[1:] = starts[1:] > stops[:-1] + _NEAR
-    return starts[is_first], stops[np.roll(is_first, -1)]
+    return Spans(starts[is_first], stops[np.roll(is_first, -1)])
 
 
 def ask_for(starts: NumPyArray, stops: NumPyArray) -> None:

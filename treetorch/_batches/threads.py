@@ -76,8 +76,9 @@ class _Modes(NamedTuple):
             torch.cuda.set_device(self.stream.device)
             torch.cuda.set_stream(self.stream)
         with contextlib.ExitStack() as modes:
-            modes.enter_context(torch.inference_mode(self.is_inference))
-            modes.enter_context(torch.set_grad_enabled(self.has_grad))
+            if self.is_inference:
+                modes.enter_context(torch.inference_mode())
+            torch.set_grad_enabled(self.has_grad)
             for name, dtype in self.autocasts.items():
                 modes.enter_context(torch.autocast(name, dtype))
             if self.default_device.type != "cpu":  # under any such mode, the kernels decline

@@ -15,7 +15,6 @@ from .._arrays.basics import (
     as_positions,
     gather,
     is_numeric,
-    numpy_copy,
     refuse_strided_nested,
     take,
     torch_dtype,
@@ -104,8 +103,8 @@ class Dense(Leaf):
         return pages.mapped_extents(self.value)
 
     def mapped_spans(self, index: Index) -> Iterator[pages.Spans]:
-        if self.mapped_extents() and isinstance(wanted := index.positions(self.count()), Tensor):
-            yield pages.spans_of(self.value, numpy_copy(wanted))
+        if isinstance(wanted := index.positions(self.count()), Tensor):
+            yield from pages.mapped_spans(self.value, wanted)
 
     def fixed_size(self, axis: int) -> int | None:
         return int(self.value.shape[axis + 1])

@@ -302,7 +302,7 @@ class Segmented(Leaf):
         if self.mapped_extents():
             stored = self.stored()
             spans = stored.spans(as_positions(index.positions(stored.rows)), index.cuts)
-            yield pages.spans_of(stored.values, *map(numpy_copy, spans))
+            yield from pages.mapped_spans(stored.values, *spans)
 
     def lengths(self, dim: int, index: Index) -> NumPyArray:
         """Only their first dimension can differ, so that is what counts."""

@@ -59,7 +59,7 @@ class TreeDataset(HoldsRows, Dataset[T]):
         rows = self._rows
         indices = indices if isinstance(indices, (list, *ARRAY_TYPES, range)) else list(indices)
         if self._read_ahead and self._read_ahead.is_cold():
-            self._read_ahead.ask_for(index_of(indices, rows.count))
+            self._read_ahead.ask_for(index_of(indices, rows.count).settled())
         values, declined = attempt = kernels.gather(rows.values, indices, rows.count)
         if declined:
             values = rows.take(index_of(indices, rows.count), attempt)
