@@ -129,10 +129,12 @@ class Lazy:
         nothing = np.empty(0, np.int64)
         if not len(self):
             return self._copy(nothing, nothing)
-        with contextlib.suppress(Exception):  # a source that stacks its rows cannot give none
+        # A source that stacks its rows fails to give none. Nor need it have a shape or a dtype.
+        with contextlib.suppress(Exception):
             blank = self._copy(nothing, nothing)
-            # Any list without entries makes a vector, whatever it would have held.
-            if blank.ndim > 1 or getattr(self._source, "shape", None) == (len(self),):
+            # Any list without entries makes a vector of floats, whatever it would have held.
+            source = self._source
+            if blank.ndim > 1 or (len(source.shape), source.dtype) == (1, blank.dtype):
                 return blank
         return self._copy(np.zeros(1, np.int64), nothing)
 

@@ -99,4 +99,5 @@ class ReadAhead:
 
 def _part_of(plan: Plan, first: int, rows: int) -> Plan:
     """From its `first` batch on, about that many rows, and at least one batch."""
-    return plan.part(first, first + max(rows * len(plan.starts) // len(plan.positions), 1))
+    steps = max(rows * len(plan.starts) // len(plan.positions), 1)
+    return plan if not first and steps >= len(plan.starts) else plan.part(first, first + steps)

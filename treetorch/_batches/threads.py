@@ -9,7 +9,6 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -92,14 +91,17 @@ class _Order:
     def __init__(self, modes: _Modes) -> None:
         self.modes, self.context = modes, contextvars.copy_context()
         self.job: Callable[[], Any] | None = None
-        self.outcome: Future[Any] = Future()
+        # It gets one result or error. A `Future` would take several times as long.
+        self.outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
 
     def result(self, modes: _Modes) -> Any:
         """If the loop has changed its modes since, it does the job again itself."""
-        self.outcome.exception()
+        result, error = self.outcome.get()
         if self.job is not None and (modes.is_traced or modes != self.modes):
             return self.job()
-        return self.outcome.result()
+        if error is not None:
+            raise error
+        return result
 
 
 class _Crew:
@@ -153,6 +155,6 @@ class _Crew:
                 order.job = job = next(self._jobs)
             result = None if order.modes.is_traced else order.context.run(order.modes.run, job)
         except BaseException as error:
-            order.outcome.set_exception(error)
+            order.outcome.put((None, error))
         else:
-            order.outcome.set_result(result)
+            order.outcome.put((result, None))
