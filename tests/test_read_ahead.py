@@ -3,6 +3,7 @@
 import itertools
 import mmap
 import os
+import pickle
 import sys
 from unittest import mock
 
@@ -108,7 +109,9 @@ def test_a_batch_was_asked_for_when_the_one_before_it_comes(array, disk, view, t
     for batch in itertools.islice(loader, 6):
         assert (disk.is_asked if earlier is None else earlier)[places_in(batch)].all()
         earlier = disk.is_asked.copy()
-    assert disk.is_asked.mean() < 0.2
+    assert disk.is_asked.mean() < 0.03 * (
+        7 + 2 * threads
+    )  # for each batch that may have been begun
 
 
 def test_padded_and_grouped_batches_are_those_without_advice(array, disk):
@@ -171,6 +174,18 @@ def test_a_dataset_asks_for_the_rows_of_a_batch_together(array, disk):
     dataset, rows = TreeDataset(array), [9000, -1, 7]
     assert disk.is_asked[np.ravel(dataset.__getitems__(rows))].all() and disk.requests == 1
     tree_error(lambda: dataset.__getitems__([0, ROWS]), "out of range")
+
+
+class Pickling(TreeDataset):
+    def __getstate__(self):
+        return vars(self)
+
+
+def test_no_address_goes_into_a_pickle(array, disk):
+    dataset = Pickling(array[:5000])
+    dataset.__getitems__([4000, 7])
+    assert b"ReadAhead" not in (stored := pickle.dumps(dataset))
+    assert np.array_equal(pickle.loads(stored).__getitems__([9]), array[9:10])
 
 
 def test_the_files_that_other_libraries_map(tmp_path):

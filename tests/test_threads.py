@@ -144,7 +144,11 @@ class TestLeaving:
         assert not our_threads()
 
     @pytest.mark.parametrize("is_waiting", [False, True])
-    def test_by_ctrl_c(self, loader, is_waiting):
+    def test_by_ctrl_c(self, loader, is_waiting, request):
+        # A shell starts a job in the background with this signal ignored.
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+
         def interrupt(batch):
             if batch[0] == 2:
                 time.sleep(0.02)

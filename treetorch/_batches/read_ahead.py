@@ -38,6 +38,10 @@ class ReadAhead:
         arrays = [] if rows.dim or is_traced() else list(dict.fromkeys(rows.mapped_extents))
         return cls(rows, arrays) if sum(map(len, arrays)) >= _SMALL else None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Its addresses are those of this process, so it is unpickled as None."""
+        return type(None), ()
+
     def is_cold(self) -> bool:
         """Whether a disk was read since the last call."""
         earlier, self._reads = self._reads, pages.disk_reads()
