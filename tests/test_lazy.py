@@ -74,6 +74,7 @@ def hdf5(tmp_path_factory):
             chunks = (3, *array.shape[1:])
             file.create_dataset(f"chunked/{name}", data=array, chunks=chunks, compression="gzip")
         file.create_dataset("chunks of one", data=ARRAYS["image"], chunks=(1, 2, 3))
+        file["null"] = h5py.Empty("f")
         file["names"] = [f"é{n}" for n in range(ROWS)]
         file["big-endian"] = ARRAYS["image"].astype(">i4")
         sequences = file.create_dataset("sequences", ROWS, h5py.vlen_dtype(np.int32))
@@ -245,6 +246,11 @@ WHOLE = {
     "uncollate": tt.uncollate,
     "to_table": tt.to_table,
     "from_numpy": tt.from_numpy,
+    "to": lambda x: tt.to(x, "meta"),
+    "to a copy": lambda x: tt.to(x, copy=True),
+    "to_": lambda x: tt.to_(x, torch.half),
+    "detach": tt.detach,
+    "pin_memory": tt.pin_memory,
     "allocate": lambda x: tt.allocate(x, 2),
     "rebatch": lambda x: list(tt.rebatch([x, x], 7, shuffle_buffer=8, generator=seeded())),
     "another dim": lambda x: tt.num_rows(x, 1),
@@ -263,6 +269,18 @@ def test_what_needs_all_of_it_is_refused(use):
 def test_so_it_is_of_a_ragged_over_one(use):
     ragged = tt.Ragged(Lazy(Strict(ARRAYS["tokens"])), OFFSETS)
     tree_error(lambda: WHOLE[use]({"x": ragged}), "Lazy", path=("x",))
+
+
+@pytest.mark.parametrize("use", ["to", "to a copy", "to_", "detach", "pin_memory"])
+def test_a_conversion_finds_it_anywhere_and_leaves_its_source_alone(use):
+    class Holder:
+        def __init__(self, data):
+            self.data = data
+
+    source = Strict(values := torch.ones(3))
+    tree_error(lambda: WHOLE[use](Holder([Lazy(source)])), "a Lazy at .data[0]")
+    tree_error(lambda: WHOLE[use](tt.Ragged(Lazy(source), [0, 3])), "a Lazy at .values")
+    assert source.array is values
 
 
 @pytest.mark.parametrize(
@@ -296,7 +314,7 @@ def test_what_is_said_of_one():
 
 
 def test_what_is_no_source(hdf5):
-    for given_source in (hdf5, [1, 2], "data.h5", 3, np.float32(1), iter(())):
+    for given_source in (hdf5, [1, 2], "data.h5", 3, np.float32(1), iter(()), hdf5["null"]):
         with pytest.raises(TypeError, match="Lazy: expected one array"):
             Lazy(given_source)
     with pytest.raises(TypeError, match="array of numbers"):

@@ -12,7 +12,7 @@ from typing import Any, final
 import numpy as np
 import torch
 
-from .._tree.classes import ARRAY_TYPES, NumPyArray, package_of
+from .._tree.classes import ARRAY_TYPES, LAZY_ADVICE, NumPyArray, package_of
 from .._tree.errors import BadArgument, Fault, brief, verb
 from .basics import gather, numpy_copy
 from .copying import own_entries
@@ -60,7 +60,10 @@ class Lazy:
 
     @verb
     def __init__(self, source: Any, *, thread_safe: bool = False) -> None:
-        has_rows = len(source.shape) > 0 if hasattr(source, "shape") else hasattr(source, "__len__")
+        if hasattr(source, "shape"):  # HDF5's null dataset has None for one
+            has_rows = source.shape is not None and len(source.shape) > 0
+        else:
+            has_rows = hasattr(source, "__len__")
         is_container = isinstance(source, Mapping | list | tuple | str)
         if is_container or not (has_rows and hasattr(source, "__getitem__")):
             raise BadArgument(
@@ -137,6 +140,11 @@ class Lazy:
             if blank.ndim > 1 or (len(source.shape), source.dtype) == (1, blank.dtype):
                 return blank
         return self._copy(np.zeros(1, np.int64), nothing)
+
+
+def not_in_memory() -> Fault:
+    """For a verb that would have to read all of a `Lazy`, or to change it."""
+    return Fault("a Lazy", f"it is only read batch by batch. {LAZY_ADVICE}")
 
 
 def _copy_of(rows: Any, order: NumPyArray) -> Any:

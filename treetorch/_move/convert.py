@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.lazy import Lazy, not_in_memory
 from .._tree.classes import ATOM_TYPES
 from .._tree.conversion import Conversion, TensorRule
 from .._tree.errors import Fault, verb
@@ -88,7 +89,7 @@ class _EachTensor(Conversion):
         return Graph(_EachTensor(self.change), in_place=False)
 
     def wants(self, cls: type) -> bool:
-        return issubclass(cls, Tensor) or has_method(cls, self.method)
+        return issubclass(cls, (Tensor, Lazy)) or has_method(cls, self.method)
 
     def enters(self, leaf: object) -> bool:
         return not self.wants(type(leaf)) and self.affects(leaf)
@@ -96,6 +97,8 @@ class _EachTensor(Conversion):
     def convert(self, leaf: object) -> object:
         if isinstance(leaf, Tensor):
             return self.change(leaf)
+        if type(leaf) is Lazy:
+            raise not_in_memory()
         if has_method(type(leaf), self.method):
             return getattr(private_copy(leaf, self.copier), self.method)()
         return leaf

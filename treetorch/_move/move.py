@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from .._arrays.copying import Copy, copy_array, is_copied
+from .._arrays.lazy import Lazy, not_in_memory
 from .._tree.classes import ARRAY_TYPES, TORCH_STATE_TYPES
 from .._tree.conversion import Conversion, TensorRule
 from .._tree.errors import verb
@@ -70,7 +71,8 @@ def to_leaving_input(tree: T, device: torch.device) -> T:
 
 
 def _is_movable(cls: type) -> bool:
-    return issubclass(cls, Optimizer) or has_method(cls, "to")
+    """A `Lazy` counts, so that it is found and refused, and its source is never entered."""
+    return issubclass(cls, (Optimizer, Lazy)) or has_method(cls, "to")
 
 
 class _IntoPlainObjects(Conversion):
@@ -102,6 +104,8 @@ class _Move(_IntoPlainObjects):
             self.modules.append(leaf)
         elif isinstance(leaf, Optimizer):
             self.optimizers.append(leaf)
+        elif type(leaf) is Lazy:
+            raise not_in_memory()
         elif has_method(type(leaf), "to"):
             leaf = call_own_to(leaf, self.target)
             self.moved_themselves.append(leaf)
@@ -160,6 +164,8 @@ class _MoveCopies(_Move):
             return self.target.move(leaf, self.place)
         if isinstance(leaf, TORCH_STATE_TYPES):
             return super().convert(self.deep.convert(leaf))
+        if type(leaf) is Lazy:
+            raise not_in_memory()
         if _is_movable(type(leaf)):
             return super().convert(private_copy(leaf, self.copier))
         return copy_array(leaf) if self.wants(type(leaf)) else leaf

@@ -4,10 +4,10 @@ import functools
 from typing import Any, NoReturn
 
 from .._arrays.basics import Positions, numpy_copy
-from .._arrays.lazy import Lazy
+from .._arrays.lazy import Lazy, not_in_memory
 from .._padding.arrays import pad_samples
 from .._padding.spec import Padding
-from .._tree.classes import LAZY_ADVICE, NumPyArray
+from .._tree.classes import NumPyArray
 from .._tree.errors import Fault
 from .._tree.objects import is_object_array
 from .column import Objects
@@ -25,7 +25,7 @@ class _Unread(Leaf):
     """Rows can be taken of it. What would read all of them, or write, is refused."""
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise Fault("a Lazy", f"it is only read batch by batch. {LAZY_ADVICE}")
+        raise not_in_memory()
 
     cut = each_row = is_alike = join = stack = plan_write = arrays = _refuse
 

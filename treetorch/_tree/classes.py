@@ -27,8 +27,8 @@ ATOM_TYPES = (
 _TABLE_LIBRARIES = ("pandas", "polars", "pyarrow")
 TABLE_ADVICE = "Convert a table with tt.from_table, or a lone column with np.asarray."
 LAZY_ADVICE = (
-    "Give it to a loader, and convert its batches with transform=. Shards and Subset of tt.data "
-    "join and cut it, and tt.index(tree, slice(None)) reads all of it."
+    "Give it to a loader, and convert its batches with transform= and device=. Shards and Subset "
+    "of tt.data join and cut it, and tt.index(tree, slice(None)) reads all of it."
 )
 
 
