@@ -163,12 +163,14 @@ class TestLeaving:
         assert not our_threads()
 
     def test_with_the_iterator_kept(self, loader, monkeypatch):
-        monkeypatch.setattr(threads, "_IDLE_SECONDS", 0.001)
-        batches, seen = iter(loader(X, 4, threads=2)), []
-        for batch in batches:
-            wait_until(lambda: not our_threads())
-            seen.append(batch)
-        assert_equal(torch.cat(seen), X)
+        # So short a wait often ends just as its thread is woken, as any may on a busy machine.
+        monkeypatch.setattr(threads, "_IDLE_SECONDS", 5e-5)
+        for count in [1, 2, 4] * 10:
+            batches, seen = iter(loader(X, 4, threads=count)), []
+            for batch in batches:
+                wait_until(lambda: not our_threads())
+                seen.append(batch)
+            assert_equal(torch.cat(seen), X)
 
     def test_by_a_collection_on_one_of_its_threads(self, loader):
         is_dropped = threading.Event()

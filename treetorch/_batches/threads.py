@@ -111,13 +111,17 @@ class _Crew:
         self._jobs, self._size, self._is_dismissed = jobs, size, False
         self._threads: list[threading.Thread] = []
         self._orders: deque[_Order] = deque()
-        self._calls: queue.SimpleQueue[None] = queue.SimpleQueue()  # each wakes one thread
+        self._unclaimed = 0  # orders that no thread has yet set out to do
         self._hiring, self._drawing = threading.Lock(), threading.Lock()
+        # Releasing it wakes one thread. A `SimpleQueue` can overrun its timeout for ever, and a
+        # `Semaphore` would deadlock if the garbage collector dismissed the crew from within it.
+        self._bell = threading.Lock()
 
     def order(self, modes: _Modes) -> _Order:
         self._orders.append(order := _Order(modes))
         with self._hiring:
-            self._calls.put(None)
+            self._unclaimed += 1
+            self._ring()
             if len(self._threads) < self._size:
                 thread = threading.Thread(target=self._work, name="treetorch", daemon=True)
                 self._threads.append(thread)
@@ -126,27 +130,37 @@ class _Crew:
 
     def dismiss(self) -> None:
         self._is_dismissed, threads = True, self._threads.copy()
-        for _ in threads:
-            self._calls.put(None)
+        self._ring()
         deadline = time.monotonic() + _LAST_WAIT
         for thread in threads:
             # The garbage collector may close a pass on one of its own threads.
             if thread.is_alive() and thread is not threading.current_thread():
                 thread.join(deadline - time.monotonic())
 
+    def _ring(self) -> None:
+        with contextlib.suppress(RuntimeError):  # it is ringing already
+            self._bell.release()
+
     def _work(self) -> None:
         while self._is_called():
             self._do_next_job()
 
     def _is_called(self) -> bool:
-        while True:
-            with contextlib.suppress(queue.Empty):
-                self._calls.get(timeout=_IDLE_SECONDS)
-                return not self._is_dismissed
+        """Wait for an order, and claim it. A thread rings on for whatever it leaves to others."""
+        is_idle = False
+        while not self._is_dismissed:
             with self._hiring:
-                if self._calls.empty():
+                if self._unclaimed:
+                    self._unclaimed -= 1
+                    if self._unclaimed:
+                        self._ring()
+                    return True
+                if is_idle:
                     self._threads.remove(threading.current_thread())
                     return False
+            is_idle = not self._bell.acquire(timeout=_IDLE_SECONDS)
+        self._ring()
+        return False
 
     def _do_next_job(self) -> None:
         try:
