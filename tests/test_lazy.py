@@ -283,6 +283,21 @@ def test_a_conversion_finds_it_anywhere_and_leaves_its_source_alone(use):
     assert source.array is values
 
 
+@pytest.mark.parametrize("copy", [False, True])
+def test_an_object_with_its_own_to_decides_what_becomes_of_one(copy):
+    class Holder:
+        def __init__(self, data):
+            self.data, self.forgotten = data, torch.ones(1)
+
+        def to(self, *args, **kwargs):
+            return self
+
+    values = torch.tensor([1.0001, 2.0])
+    moved = tt.to(Holder(Lazy(Strict(values))), torch.half, copy=copy)
+    assert moved.forgotten.dtype == torch.half
+    assert_identical(tt.index(moved.data, [0, 1]), values)
+
+
 @pytest.mark.parametrize(
     ("read", "fragment"),
     [

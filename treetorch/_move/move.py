@@ -71,7 +71,7 @@ def to_leaving_input(tree: T, device: torch.device) -> T:
 
 
 def _is_movable(cls: type) -> bool:
-    """A `Lazy` counts, so that it is found and refused, and its source is never entered."""
+    """A `Lazy` counts, so that it is found and refused."""
     return issubclass(cls, (Optimizer, Lazy)) or has_method(cls, "to")
 
 
@@ -164,8 +164,6 @@ class _MoveCopies(_Move):
             return self.target.move(leaf, self.place)
         if isinstance(leaf, TORCH_STATE_TYPES):
             return super().convert(self.deep.convert(leaf))
-        if type(leaf) is Lazy:
-            raise not_in_memory()
         if _is_movable(type(leaf)):
             return super().convert(private_copy(leaf, self.copier))
         return copy_array(leaf) if self.wants(type(leaf)) else leaf

@@ -44,7 +44,7 @@ class HiddenArrays(Search):
         name = type(leaf).__name__
         if is_table_part(type(leaf)):
             return TABLE_ADVICE
-        if derives_from(type(leaf), "treetorch", "Lazy"):
+        if _is_lazy_class(type(leaf)):
             return LAZY_ADVICE
         if is_foreign_array(type(leaf)):
             return (
@@ -69,6 +69,10 @@ class HiddenArrays(Search):
         return [cls for cls in dict.fromkeys(map(type, found)) if record_of(cls).node is None]
 
 
+def _is_lazy_class(cls: type) -> bool:
+    return derives_from(cls, "treetorch", "Lazy")  # it is defined in a later layer
+
+
 def _registration(cls: type) -> str:
     # A class with its own way to be copied is more than its attributes.
     needs_functions = is_foreign_array(cls) or hasattr(cls, "__copy__")
@@ -85,4 +89,7 @@ class Reach(HiddenArrays):
         if self.wanted(record.cls):
             return DATA
         role = SEALED if issubclass(record.cls, TORCH_STATE_TYPES) else super().role(record)
-        return OPEN if role == DATA else role
+        if role != DATA:
+            return role
+        # What the source of a `Lazy` holds is not its rows, so no conversion may change or copy it.
+        return SEALED if _is_lazy_class(record.cls) else OPEN
