@@ -25,13 +25,14 @@ from . import (
     report,
     sequences,
     shards,
+    tables,
     transforms,
     views,
 )
 from .isolation import measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
-PACKAGES += ("transformers", "datasets", "grain", "trl", "h5py")
+PACKAGES += ("transformers", "datasets", "grain", "trl", "h5py", "pyarrow", "polars", "pandas")
 THREADS = torch.get_num_threads()  # the extras lower it
 EPOCH_SIZES = (10**6, 10**9, 10**12)
 # Each is a table of docs/performance.md, with the machine that it was measured on.
@@ -40,6 +41,7 @@ PARTS = {
     "views": (views,),
     "steps": (replay, transforms),
     "feeding": (hdf5,),
+    "tables": (tables,),
 }
 
 

@@ -17,24 +17,22 @@ def measure_in_new_processes(module, case, rounds, threads):
     print(f"timing {case.name}", file=sys.stderr)
     command = [sys.executable, "-m", __spec__.name, module.__name__, case.name, str(rounds)]
 
-    def run(pure, *counts):
-        environment = {**os.environ, "TREETORCH_PURE": pure}
-        return json.loads(subprocess.check_output([*command, *counts], env=environment))
+    def run(pure, count):
+        # pyarrow and polars take their numbers of threads from these, when they are imported.
+        threads = dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], str(count))
+        environment = {**os.environ, "TREETORCH_PURE": pure, **threads}
+        return json.loads(subprocess.check_output([*command, str(count)], env=environment))
 
-    return *run("0", "1", str(threads)), *run("1", "1")
+    return run("0", 1), run("0", threads), run("1", 1)
 
 
-def _measure(module_name, case_name, rounds, *thread_counts):
-    times = []
-    for threads in thread_counts:
-        torch.manual_seed(0)
-        np.random.seed(0)
-        # Made anew, since contenders that keep state have by now taken different numbers of steps.
-        cases = importlib.import_module(module_name).cases()
-        case = next(case for case in cases if case.name == case_name)
-        torch.set_num_threads(int(threads))
-        times.append(measure(case, int(rounds)))
-    print(json.dumps(times))
+def _measure(module_name, case_name, rounds, threads):
+    torch.manual_seed(0)
+    np.random.seed(0)
+    cases = importlib.import_module(module_name).cases()
+    case = next(case for case in cases if case.name == case_name)
+    torch.set_num_threads(int(threads))
+    print(json.dumps(measure(case, int(rounds))))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import decimal
 import math
+import pickle
 
 import datasets
 import numpy as np
@@ -19,7 +20,7 @@ from hypothesis import strategies as st
 
 import treetorch as tt
 
-COUNT = 12
+T, COUNT = torch.tensor, 12
 RECORDS = [
     {
         "n": n,
@@ -129,22 +130,81 @@ def test_the_named_levels_of_an_index_are_columns():
 
 
 @pytest.mark.parametrize(
-    "column",
-    [
-        [1j, 2],
-        pd.arrays.SparseArray([0, 3]),
-        [np.ones((1, 2)), np.ones((3, 2))],
-        [datetime, math],
-        [1, "a"],
-        [2**70, 1],
-    ],
-    ids=lambda column: repr(column)[:12],
+    "column", [[1j, 2], pd.arrays.SparseArray([0, 3])], ids=["complex", "sparse"]
 )
 def test_a_column_of_pandas_that_arrow_cannot_hold(column):
     frame = pd.DataFrame({"y": [0, 1], "other": column})
     tree_error(lambda: tt.from_table(frame), "tt.Column(frame[name])", path=("other",))
     tree = {**tt.from_table(frame, columns=["y"]), "other": tt.Column(frame["other"])}
-    assert np.all(tt.index(tree, 1)["other"] == column[1])
+    assert tt.index(tree, 1)["other"] == column[1]
+
+
+DAY, NOON = datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 12)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        *([DAY, NOON], [NOON, 0], ["a", b"b"], [1, "a"], [True, 2], [datetime, math], [2**70, 1]),
+        *([2**53 + 1, 0.5], [[1], ["a"]], [[1], 2], [{"a": 1}, {"a": "b"}], [{1}, {2}]),
+        [NOON, NOON.replace(tzinfo=datetime.timezone.utc)],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("copy", [True, False])
+def test_mixed_objects_of_pandas_stay_as_they_are(entries, copy):
+    frame = pd.DataFrame({"x": pd.Series([*entries, math.nan], dtype=object)})
+    found = tt.index(tt.from_table(frame, copy=copy), [0, 1, 2])["x"]
+    assert (type(found), repr(list(found))) == (tt.Column, repr([*entries, None]))
+
+
+def test_matrices_in_pandas_are_ragged():
+    frame = pd.DataFrame({"x": [np.ones((1, 2), "f4"), np.ones((3, 2), "f4")]})
+    assert_equal(tt.from_table(frame)["x"].values, torch.ones(4, 2))
+
+
+def test_a_big_endian_column_of_pandas():
+    frame = pd.DataFrame({"x": np.array([1, 2], ">i4"), "y": np.array([0.5, 2], ">f8")})
+    assert_equal(tt.from_table(frame), {"x": T([1, 2]).int(), "y": T([0.5, 2]).double()})
+
+
+def test_an_unnamed_index_is_a_column_unless_it_is_of_integers():
+    frame = pd.DataFrame({"y": [0, 1]}, pd.date_range("2020-01-01", periods=2))
+    assert tt.from_table(frame)["index"] == list(frame.index)
+    assert list(tt.from_table(frame.assign(index=0))) == ["level_0", "y", "index"]
+    frame.index = pd.MultiIndex.from_arrays([[5, 6], ["a", "b"]])
+    assert list(tt.from_table(frame)) == ["level_1", "y"]
+    assert list(tt.from_table(pd.DataFrame(columns=["y"]))) == ["y"]
+
+
+def test_an_index_with_the_name_of_another_column():
+    frame = pd.DataFrame({"day": [1, 2], "y": [0, 1]}, pd.Index([3, 4], name="day"))
+    tree_error(lambda: tt.from_table(frame), "the index has that name too", path=("day",))
+    assert list(tt.from_table(frame, ["y"])) == ["y"]
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        pd.Series([False, True, True], index=[2, 1, 0]),
+        pd.Series([False, True, True], dtype="boolean"),
+        pl.Series([False, True, True]),
+        pa.array([False, True, True]),
+        pd.Series([1, 2], dtype="Int64"),
+        pl.Series([1, 2], dtype=pl.UInt32),
+    ],
+    ids=lambda mask: type(mask).__module__,
+)
+def test_a_series_as_an_index(mask):
+    tree = {"x": torch.arange(3), "name": list("abc")}
+    for taken in tt.index(tree, mask), tt.index(tt.data.Subset(tree, mask), slice(None)):
+        assert (taken["x"].tolist(), taken["name"]) == ([1, 2], ["b", "c"])
+
+
+@pytest.mark.parametrize("mask", [pd.Series([True, None], dtype="boolean"), pl.Series([1, None])])
+def test_a_series_with_a_gap_is_no_index(mask):
+    with pytest.raises(TypeError, match="without gaps"):
+        tt.index(torch.arange(2), mask)
 
 
 def test_gaps_in_object_columns():
@@ -172,6 +232,49 @@ def test_fixed_shapes():
     assert_equal(tt.from_table(dataset.select([3, 1]))["x"], cube[[3, 1]])
 
 
+def test_a_tensor_with_transposed_axes():
+    cube = np.arange(24).reshape(4, 2, 3).transpose(0, 2, 1)
+    table = pa.table({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(cube)})
+    assert table.schema.types[0].permutation == [1, 0]
+    assert_equal(tt.from_table(table[1:])["x"], T(cube[1:]))
+    assert tt.to_table(tt.from_table(table), schema=table.schema).equals(table)
+    kind = pa.fixed_shape_tensor(pa.int64(), [2, 3, 4], permutation=[2, 0, 1])
+    column = kind.wrap_array(pa.array([range(24)], kind.storage_type))
+    assert_equal(
+        tt.from_table(pa.table({"x": column}))["x"],
+        torch.arange(24).view(1, 2, 3, 4).permute(0, 3, 1, 2),
+    )
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_lists_of_lists_keep_their_dtype(copy):
+    boxes = [[[0.1, 2], [3, 4]], [[5, 6]], []]
+    features = datasets.Features({"x": datasets.Array2D((None, 2), "float32")})
+    for table in (
+        datasets.Dataset.from_dict({"x": boxes[:2]}, features),
+        pl.DataFrame({"x": boxes}, {"x": pl.List(pl.List(pl.Float32))}),
+    ):
+        batches = list(tt.iter_batches(tt.from_table(table, copy=copy), 2, pad=0))
+        assert_equal(batches[0]["x"], T([[[0.1, 2], [3, 4]], [[5, 6], [0, 0]]]))
+        assert batches[-1]["x"].dtype == torch.float32
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_json_is_what_a_dataset_shows(copy):
+    features = datasets.Features({"x": datasets.Json(), "y": datasets.List(datasets.Json())})
+    rows = {"x": [{"a": 1}, {"b": [2]}, None], "y": [[{"a": 1}, {"c": "d"}], [], [{}]]}
+    dataset = datasets.Dataset.from_dict(rows, features)
+    assert tt.index(tt.from_table(dataset, copy=copy), [0, 1, 2]) == dataset[:] == rows
+
+
+@pytest.mark.parametrize("copy", [True, False])
+def test_a_shuffled_dataset_with_views_of_text(copy):
+    text = pa.array([f"a long enough text, number {n}" for n in range(9)], pa.string_view())
+    table = pa.concat_tables([pa.table({"text": text})] * 2)
+    tree = tt.from_table(datasets.Dataset(table).select([17, 3, 3]), copy=copy)
+    assert tt.index(tree, slice(None))["text"] == [text[n].as_py() for n in (8, 3, 3)]
+
+
 def test_other_types_of_arrow():
     boxes = pa.array([[[1, 2], [3, 4]], []], pa.large_list(pa.list_(pa.int8(), 2)))
     columns = {
@@ -195,31 +298,6 @@ def test_other_types_of_arrow():
     assert [row.tolist() for row in tree["view"]] == [[6, 7], [5]]
     for name in ("nothing", "nested", "map", "decimal", "bytes"):
         assert (type(tree[name]), tree[name]) == (tt.Column, columns[name].to_pylist())
-
-
-@pytest.mark.parametrize(
-    ("column", "path"),
-    [
-        (pa.array([1, None]), ()),
-        (pa.array([True, None]), ()),
-        (pa.array([[1, None], []]), ()),
-        (pa.array([[1.0], None]), ()),
-        (pa.array([[1], None], pa.list_(pa.int8(), 1)), ()),
-        (pa.array([1, None]).dictionary_encode(), ()),
-        (pa.array([{"n": 1}, None]), ("n",)),
-    ],
-    ids=lambda x: str(getattr(x, "type", "")),
-)
-def test_a_gap_that_a_tensor_cannot_show_names_its_column(column, path):
-    table = pa.table({"fine": [1, 2], "bad": column})
-    for given_table in (table, pl.from_arrow(table), table.to_pandas(types_mapper=pd.ArrowDtype)):
-        tree_error(lambda: tt.from_table(given_table), "missing", path=("bad", *path))  # noqa: B023
-        assert list(tt.from_table(given_table, columns=["fine"])) == ["fine"]
-
-
-def test_a_gap_in_a_nullable_column_of_pandas():
-    for gappy in (pd.array([1, None], "Int64"), pd.Categorical([1, None]), [True, None]):
-        tree_error(lambda: tt.from_table(pd.DataFrame({"y": gappy})), "missing", path=("y",))  # noqa: B023
 
 
 def test_a_gap_in_a_row_that_is_not_shown_does_no_harm():
@@ -318,3 +396,128 @@ def test_to_table_of_other_leaves():
 def test_what_arrow_cannot_hold_is_named(leaf):
     tree = {"a": torch.ones(2), "b": {"c": leaf}}
     tree_error(lambda: tt.to_table(tree), "to_table", path=("b", "c"))
+
+
+@pytest.mark.parametrize(
+    ("leaf", "expected"),
+    [
+        (np.array([b"ab\0cd"]), pa.array([b"ab\0cd"])),
+        (np.array(["ab\0cd"]), pa.array(["ab\0cd"])),
+        (np.array([1, "NaT"], "M8[5s]"), pa.array([5, None], pa.timestamp("s"))),
+        (np.array([2], "m8[h]"), pa.array([7200], pa.duration("s"))),
+        (np.array(["1970-02"], "M8[M]"), pa.array([31], pa.date32())),
+        (np.array([(1, 0.5)], [("a", "i8"), ("b", "f8")]), pa.array([{"a": 1, "b": 0.5}])),
+        ([3, np.float16(1.5)], pa.array([3, 1.5])),
+        ([2**64 - 1, None], pa.array([2**64 - 1, None], pa.uint64())),
+        ([np.int8(1), pd.NA], pa.array([1, None], pa.int8())),
+        ([pd.Timestamp(1), pd.NaT], pa.array([1, None], pa.timestamp("ns"))),
+        ([datetime.timedelta(0, 1), pd.Timedelta(1)], pa.array([10**9, 1], pa.duration("ns"))),
+        ([{1: "a"}], pa.array([[(1, "a")]], pa.map_(pa.int64(), pa.string()))),
+        ([[(0, 3), (0, 3)]], pa.array([[[0, 3], [0, 3]]])),
+        ([T([1]).int(), None], pa.array([[1], None], pa.large_list(pa.int32()))),
+    ],
+    ids=lambda x: str(getattr(x, "type", "")),
+)
+def test_to_table_is_exact(leaf, expected):
+    column = tt.to_table(tt.Column(leaf) if type(leaf) is list else leaf)["value"]
+    assert column.combine_chunks().equals(expected)
+
+
+@pytest.mark.parametrize(
+    "leaf",
+    [
+        *([{1: "a", "1": "b"}], [DAY, NOON], ["a", b"b"], [True, 2], [2**53 + 1, 0.5], [[1], 2]),
+        [datetime.time(1, tzinfo=datetime.timezone.utc)],
+        [NOON, NOON.replace(tzinfo=datetime.timezone.utc)],
+        [np.ma.array([1, 2], mask=[0, 1])],
+        [np.ma.masked, 1],
+        np.array([1], "M8[ps]"),
+        np.array([1], "m8[M]"),
+        np.array([2**40], "M8[D]"),
+    ],
+    ids=lambda leaf: repr(leaf)[:30],
+)
+def test_what_to_table_would_change_is_refused(leaf):
+    tree = {"x": tt.Column(leaf) if type(leaf) is list else leaf}
+    assert tree_error(lambda: tt.to_table(tree), "to_table").path[0] == "x"
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([1, None, 10**9], pa.timestamp("ns")),
+        pa.array([1, None, 10**9], pa.timestamp("ns", "Europe/Oslo")),
+        pa.array([1, None, 10**9], pa.duration("ns")),
+        pa.array([1, None, 10**9], pa.time64("ns")),
+        pa.array([2**60, None, 0], pa.timestamp("ms")),
+        pa.array([[(1, 0.5)], None, []], pa.map_(pa.int64(), pa.float64())),
+        pa.array([[("a", "b")], None, []], pa.map_(pa.string(), pa.string())),
+        pa.array(pd.PeriodIndex(["2020-01", None], freq="M").array),
+        pa.array(pd.arrays.IntervalArray.from_breaks([0, 1, 5])),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_there_and_back_without_a_schema(column):
+    table = pa.table({"x": column})
+    assert tt.to_table(pickle.loads(pickle.dumps(tt.from_table(table)))).equals(table)
+
+
+def test_a_frame_of_pandas_there_and_back():
+    frame = pd.DataFrame(
+        {
+            "bin": pd.cut([9, 1, 20], [0, 5, 10]),
+            "period": pd.PeriodIndex(["2020-01", None, "2021-05"], freq="M"),
+            "n": pd.array([1, None, 2], "Int8"),
+        }
+    )
+    table = pa.table(frame)
+    assert tt.to_table(tt.from_table(frame), schema=table.schema).equals(table)
+    assert list(tt.to_table(tt.from_table(frame[:2])).to_pandas()["bin"]) == list(frame["bin"][:2])
+
+
+def test_a_schema_gives_every_batch_the_same_types():
+    schema = pa.schema({"n": pa.int8(), "text": pa.string(), "ids": pa.list_(pa.float32())})
+    for tree in (
+        {"ids": tt.Ragged.from_rows([[0.1]]), "text": ["a"], "n": T([1])},
+        {"ids": tt.Column([[]]), "text": tt.Column([None]), "n": tt.Column([None])},
+        {"ids": torch.ones(0, 2), "text": tt.Column(), "n": T([])},
+        {"ids": torch.ones(1, 2).long(), "text": None, "n": 3.0},
+    ):
+        table = tt.to_table(tree, schema=schema)
+        assert (table.schema, len(table)) == (schema, tt.num_rows(tree))
+
+
+@pytest.mark.parametrize(
+    ("leaf", "kind"),
+    [
+        (T([300]), pa.int8()),
+        (T([-1]), pa.uint64()),
+        (T([2]), pa.bool_()),
+        (T([0.5]), pa.int64()),
+        (T([math.nan]), pa.int64()),
+        (T([2**24 + 1]), pa.float32()),
+        (T([2**63 - 1]), pa.float64()),
+        (T([[1, 2]]), pa.list_(pa.int64(), 3)),
+        (T([[1]]), pa.int64()),
+        (T([1]), pa.list_(pa.int64())),
+        (tt.Column([NOON]), pa.date32()),
+        (tt.Column([pd.Timestamp(1)]), pa.timestamp("us")),
+        (tt.Column([datetime.timedelta(0, 0, 1)]), pa.duration("s")),
+        (tt.Column([decimal.Decimal("0.15")]), pa.decimal128(5, 1)),
+        (tt.Column([{"a": 1, "b": 2}]), pa.struct({"a": pa.int64()})),
+        ({"a": T([1])}, pa.int64()),
+    ],
+    ids=lambda x: str(x)[:24],
+)
+def test_a_schema_changes_no_value(leaf, kind):
+    error = tree_error(lambda: tt.to_table({"x": leaf}, schema=pa.schema({"x": kind})))
+    assert error.path[0] == "x"
+
+
+def test_a_schema_must_have_the_same_names():
+    schema = pa.schema({"x": pa.int64(), "y": pa.int64()})
+    tree_error(lambda: tt.to_table({"x": T([1])}, schema=schema), "is missing", path=("y",))
+    tree = dict.fromkeys("xyz", T([1]))
+    tree_error(lambda: tt.to_table(tree, schema=schema), "the schema lacks", path=("z",))
+    with pytest.raises(TypeError, match="to_table: schema must be"):
+        tt.to_table(tree, schema={"x": int})

@@ -63,6 +63,10 @@ class Watched:
         self.outcomes["advise"].append(self.compiled.advise(*args))
         return self.outcomes["advise"][-1]
 
+    def interleave(self, *args):
+        self.outcomes["matrix"].append(self.compiled.interleave(*args))
+        return self.outcomes["matrix"][-1]
+
     def write(self, *args):
         self.outcomes["write"].append(self.compiled.write(*args))
         return self.outcomes["write"][-1]
@@ -82,7 +86,18 @@ class Watched:
         return mock.Mock(padded=padded, **known)
 
 
-KERNELS = ("gather", "segments", "join", "pad", "write", "shuffle", "runs", "pieces", "advise")
+KERNELS = (
+    "gather",
+    "segments",
+    "join",
+    "pad",
+    "write",
+    "shuffle",
+    "runs",
+    "pieces",
+    "advise",
+    "matrix",
+)
 
 
 @contextlib.contextmanager

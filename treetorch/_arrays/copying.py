@@ -1,18 +1,22 @@
 """Copies of the Python values in columns and object arrays, so that a result owns its memory."""
 
+import datetime
+import decimal
 from typing import Any, TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from .._tree.builds import are_scalars, flatten, unflatten
-from .._tree.classes import ARRAY_TYPES, is_foreign_array
+from .._tree.classes import ARRAY_TYPES, SCALAR_TYPES, is_foreign_array
 from .._tree.conversion import Conversion
 from .._tree.errors import Fault
 from .._tree.graph import Graph
 from .._tree.objects import can_duplicate, entries_of, is_object_array, set_entries
 
 T = TypeVar("T")
+
+_IMMUTABLE = (np.number, datetime.date, datetime.time, datetime.timedelta, decimal.Decimal)
 
 
 def is_copied(cls: type) -> bool:
@@ -48,11 +52,18 @@ def own_entries(selected: T, *, strict: bool = False) -> T:
     An entry that cannot be rebuilt stays too, unless it is `strict`.
     """
     if isinstance(selected, list):
-        if not are_scalars(selected):
+        if not (are_scalars(selected) or _are_immutable(selected)):
             selected[:] = _copies(selected, strict)
     elif is_object_array(selected) and not are_scalars(entries := entries_of(selected)):
         set_entries(selected, _copies(entries, strict))
     return selected
+
+
+def _are_immutable(entries: list[object]) -> bool:
+    """Whether they are all of the classes that the times, decimals and numbers of a table have."""
+    return all(
+        cls in SCALAR_TYPES or issubclass(cls, _IMMUTABLE) for cls in set(map(type, entries))
+    )
 
 
 def _copies(entries: list[object], strict: bool) -> list[object]:
@@ -62,7 +73,7 @@ def _copies(entries: list[object], strict: bool) -> list[object]:
         nonlocal objects
         if type(leaf) is Tensor or (type(leaf) is np.ndarray and not is_object_array(leaf)):
             return copy_array(leaf)
-        if are_scalars((leaf,)):
+        if type(leaf) in SCALAR_TYPES or isinstance(leaf, _IMMUTABLE):
             return leaf
         if objects is None:
             objects = Graph(Copy(), in_place=False)

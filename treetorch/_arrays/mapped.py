@@ -70,14 +70,24 @@ def _unchanged_mappings() -> list[_Mapping]:
     ]
 
 
+_open_files: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
+
+
+def _whole_file(filename: str, mode: Any) -> Any:
+    """One map serves all arrays in a file, since each map keeps a descriptor open."""
+    if (memory := _open_files.get((filename, mode))) is None:
+        memory = _open_files[filename, mode] = np.memmap(filename, np.uint8, mode)
+    return memory
+
+
 def _open(
     in_file: tuple[Any, ...], dtype: Any, shape: tuple[int, ...], strides: list[int], offset: int
 ) -> object:
     filename, mode, position, size = in_file
     if isinstance(dtype, np.dtype):
-        memory = np.memmap(filename, np.uint8, mode, position, size)
+        memory = _whole_file(filename, mode)[position : position + size]
         return np.ndarray(shape, dtype, memory, offset, strides)
     # Torch has no read-only tensors.
-    memory = np.memmap(filename, np.uint8, "r+" if mode == "r+" else "c", position, size)
+    memory = _whole_file(filename, "r+" if mode == "r+" else "c")[position : position + size]
     steps = [stride // dtype.itemsize for stride in strides]
     return torch.from_numpy(memory).view(dtype).as_strided(shape, steps)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import check_generator, integer, usable_device
+from .._orders.local import Local
 from .._orders.order import Given, Order, Sequential, Shuffled, drawn_seed
 from .._orders.shares import Batching, share_of
 from .._orders.torch_shuffle import permutation
@@ -89,7 +90,8 @@ def iter_batches(
         data: A tree whose arrays and columns have the same number of rows, or a view of `tt.data`.
         batch_size: Rows in a batch.
         shuffle: Take the rows in the order of `torch.randperm(n, generator=generator)`. A
-            `Subset`, `Windows` or `Packs` gets an order that is computed as it is needed.
+            `Subset`, `Windows` or `Packs` gets an order that is computed as it is needed, and
+            `Parquet` a local one.
         generator: The source of that order, and of the numbers that `transform` draws. A CPU
             generator works with data on any device.
         drop_last: Leave out a last batch that is not full.
@@ -129,12 +131,16 @@ def iter_batches(
         )
     source = nonempty_rows(data, integer("dim", dim))
     rows, device = source.padded(pad), usable_device(device)
-    if shuffle and source.is_rearranged:
-        order: Order = Shuffled(rows.count)
+    if source.blocks is not None and indices is None:
+        order: Order = Local.of(source.blocks, bool(shuffle))
+    elif shuffle and source.is_rearranged:
+        order = Shuffled(rows.count)
     elif shuffle:
         order = Given(rows.count, permutation(rows.count, generator))
     elif indices is not None:
         order = Given(rows.count, as_index_tensor(chosen_rows("indices", indices, rows.count)))
+        if source.blocks is not None:
+            source.blocks.at(order.positions).refuse_if_scattered()
     else:
         order = Sequential(rows.count)
     seed = drawn_seed(generator) if order.is_random or feed.is_random else 0

@@ -46,6 +46,9 @@ class Feed:
     ) -> Iterator[Any]:
         """`padded` is what `rows.padded` gave."""
         plans = share.plans()
+        if rows.blocks is not None:  # the blocks of a plan are all in memory at once
+            most = rows.blocks.rows_at_once
+            plans = (part for plan in plans for part in plan.in_parts(most))
         if copies and (read_ahead := ReadAhead.of(rows)):
             plans = read_ahead.along(plans)
         if self.transform is None and device is None and not self.threads:

@@ -15,6 +15,7 @@ from .._orders.options import order_for
 from .._orders.order import Order
 from .._orders.shares import Share
 from .._padding.option import PadOption
+from .._rows.blocks import at_random
 from .._rows.rows import TreeOrView
 from .._tree.classes import Array
 from .._tree.errors import verb
@@ -144,6 +145,12 @@ class BatchLoader(Epochs, Generic[T]):
         self._pad = copy.copy(pad)
         check_device(device)
         self._device = device
+        if self._rows.blocks is not None and not (group_by is None and weights is None):
+            raise at_random(
+                "weights" if group_by is None else "group_by",
+                "Leave it out, or load the rows: tt.index(data, slice(None)). Against padding, "
+                "use tt.data.Packs.",
+            )
         with_padding = self._rows.padded(pad)
         fields = groupings_for(self._rows, with_padding, group_by, counts_tokens=bool(max_tokens))
         self._shared_size = fields[0].shared_size if len(fields) == 1 else None
@@ -158,6 +165,7 @@ class BatchLoader(Epochs, Generic[T]):
             weights=weights,
             lengths_option="group_by",
             mix=data._order if isinstance(data, Mix) else None,
+            blocks=self._rows.blocks,
         )
         super().__init__(
             order,
@@ -178,7 +186,12 @@ class BatchLoader(Epochs, Generic[T]):
         return self._feed.batches(self._rows, padded, share, device)
 
     def _data_digest(self) -> str:
-        return f"{digest_of(self._rows)} {self._view}"
+        # A view of files has their digests, and a few rows of it would cost a row group each.
+        return str(self._view) if self._files else f"{digest_of(self._rows)} {self._view}"
+
+    @property
+    def _files(self) -> list[tuple[str, str]]:
+        return [] if self._rows.blocks is None else self._rows.blocks.files
 
     @property
     def _view(self) -> str | None:

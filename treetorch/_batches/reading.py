@@ -46,6 +46,7 @@ def _resolved(rows: Rows, plans: Iterable[Plan]) -> Iterator[tuple[Rows, Plan]]:
             homes = {x.device if isinstance(x, Tensor) else "cpu" for x in stored}
             positions = positions.to(homes.pop() if len(homes) == 1 else "cpu")
         yield data, Plan(positions, plan.starts)
+        del data  # decoded rows make room for the next
 
 
 def _read_plan(rows: Rows, plan: Plan, copies: bool, make: Make | None) -> Iterator[Any]:

@@ -1,5 +1,6 @@
 """`rebatch`."""
 
+import functools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -13,10 +14,12 @@ from .._orders.shares import even_plan
 from .._orders.torch_shuffle import permutation
 from .._padding.option import PadOption
 from .._padding.spec import paddings_by_name
-from .._rows.kinds import WITH_ROWS, Classifier, count_of
+from .._rows.gaps import column_after_arrays, column_maker
+from .._rows.kinds import WITH_ROWS, Classifier, count_of, leaf_of
 from .._rows.rows import Rows, as_rows, checked_rows
 from .._rows.selection import rows_at
 from .._tree.builds import flatten, flatten_many
+from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
 from .._tree.nodes.base import ROWS
 from .._tree.structure import each_leaf
@@ -95,7 +98,7 @@ class _Pool:
             # Later trees must have the constants of the first, so only that one can leave a doubt.
             groups, structure = flatten_many([self.model, tree], classifier.are_columns, ROWS)
             if any(type(model) is not type(value) for model, value in groups):
-                each_leaf(structure, classifier.first_of, groups)
+                each_leaf(structure, functools.partial(_make_alike, classifier), groups)
             rows = checked_rows([value for _, value in groups], structure, classifier)
             return rows if rows.count else None
         except Fault as fault:
@@ -156,6 +159,16 @@ class _Pool:
             return pooled(_groups_of(pieces), pieces[0].structure, self.pad, promotes=False)[0]
         except Fault as fault:
             raise _renumbered(fault, self.numbers) from fault.__cause__
+
+
+def _make_alike(classifier: Classifier, pair: list[Any]) -> None:
+    """The batches that have gone out had the kind of the model, so the later tree must follow."""
+    model, later = map(leaf_of, pair)
+    if isinstance(model.value, Column) and later.arrays():
+        pair[1] = column_maker([None])(later.value)
+    if isinstance(later.value, Column) and model.arrays():
+        raise column_after_arrays()
+    classifier.first_of(pair)
 
 
 def _groups_of(pieces: list[Rows]) -> list[list[Any]]:

@@ -26,6 +26,7 @@ _STATE_KEYS[2] = (*_STATE_KEYS[1], "epochs_skipped", "order")
 _STATE_KEYS[3] = (*_STATE_KEYS[2], "lengths", "weights", "budget")
 _STATE_KEYS[4] = (*_STATE_KEYS[3], "offset")
 _STATE_KEYS[5] = (*_STATE_KEYS[4], "mix", "view")
+_STATE_KEYS[6] = (*_STATE_KEYS[5], "splits", "files")
 
 
 class Epochs(PickledPlainly):
@@ -99,6 +100,7 @@ class Epochs(PickledPlainly):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next iteration go on from `state`, with its seed."""
         _check_keys(state)
+        _check_files(state.get("files"), self._files)
         order = self._order_of(state)
         for name, own in {**order.identity, "view": self._view}.items():
             if state.get(name) != own:
@@ -108,7 +110,7 @@ class Epochs(PickledPlainly):
                     "Resume with the data and the order of the run that saved it.",
                 )
         seed = integer("seed", state["seed"])
-        cursor = Cursor(*(integer(name, state.get(name, 0), 0) for name in Cursor._fields))
+        cursor = _cursor_in(state)
         order = shuffled_as_in(state, order)
         check_cursor(order, seed, cursor)
         self._order, self._own_seed, self._seed_is_drawn = order, seed, False
@@ -186,7 +188,13 @@ class Epochs(PickledPlainly):
         order = self._order
         head = {"version": max(_STATE_KEYS), **order.identity, "view": self._view}
         head["seed"] = self._seed
-        return {**head, **cursor._asdict(), "order": order.shuffler}
+        lists = {"splits": list(map(list, cursor.splits)), "files": list(map(list, self._files))}
+        return {**head, **cursor._asdict(), "order": order.shuffler, **lists}
+
+    @property
+    def _files(self) -> list[tuple[str, str]]:
+        """The name and a digest of each file that the rows are decoded from."""
+        return []
 
     @property
     def _view(self) -> str | None:
@@ -232,6 +240,30 @@ class Epochs(PickledPlainly):
         Epochs.load_state_dict(self, stored["state"])
         self._seed_is_drawn = stored["seed_is_drawn"]
         self._progress.left_at = stored["left_at"] and Cursor(**stored["left_at"])
+
+
+def _cursor_in(state: Mapping[str, Any]) -> Cursor:
+    epoch, position, offset, skipped = (integer(x, state.get(x, 0), 0) for x in Cursor._fields[:4])
+    splits = [
+        (integer("splits", at, 0), integer("splits", n, 1)) for at, n in state.get("splits", ())
+    ]
+    return Cursor(epoch, position, offset, skipped, tuple(splits))
+
+
+def _check_files(stored: Any, own: list[tuple[str, str]]) -> None:
+    """They may have moved, or got other names."""
+    if not (stored and own) or [digest for _, digest in stored] == [digest for _, digest in own]:
+        return
+    then, now = dict(stored), dict(own)
+    changes = [f"{name!r} has changed" for name in now if then.get(name, now[name]) != now[name]]
+    changes += [f"{name!r} is gone" for name in then if name not in now]
+    changes += [f"{name!r} is new" for name in now if name not in then]
+    found = ", ".join(changes[:5]) or "the order of the files has changed"
+    raise BadArgument(
+        ValueError,
+        f"since the state was saved, {found}. Resume with the files of the run that saved it, or "
+        'start the epoch anew: set_epoch(state["epoch"]).',
+    )
 
 
 def _check_keys(state: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ import torch
 from .._arguments import integer
 from .._arrays.basics import Positions, as_vector
 from .._arrays.segments import by_run
+from .._rows.blocks import at_random
 from .._rows.rows import TreeOrView
 from .._tree.classes import Array, NumPyArray
 from .._tree.errors import BadArgument, brief, verb
@@ -54,6 +55,8 @@ class Mix(HoldsRows, Generic[T]):
         rows: int | None = None,
     ) -> None:
         self._rows, sizes = rows_end_to_end(sources)
+        if self._rows.blocks is not None:
+            raise at_random("a Mix", "Join the sources with tt.data.Shards, or load them first.")
         if 0 in sizes:
             raise BadArgument(ValueError, f"source {sizes.index(0)} has no rows. Leave it out.")
         count = self._rows.count if rows is None else integer("rows", rows, 1)

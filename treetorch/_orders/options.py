@@ -9,9 +9,11 @@ from torch import Tensor
 
 from .._arguments import integer
 from .._arrays.basics import numpy_copy, refuse_masked
+from .._rows.blocks import Blocks
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, brief
 from .grouped import Grouped
+from .local import Local
 from .mix import Mixed
 from .order import Order, Sequential, Shuffled, Weighted, check_epoch_size
 
@@ -22,6 +24,7 @@ _KINDS: dict[str, type[Order]] = {
     "weighted": Weighted,
     "grouped": Grouped,
     "mixed": Mixed,
+    "local": Local,
 }
 
 
@@ -37,6 +40,7 @@ def order_for(
     weights: object,
     lengths_option: str,
     mix: Order | None = None,
+    blocks: Blocks | None = None,
 ) -> Order:
     """`lengths` has a vector for each field to group by, in the caller's `lengths_option`."""
     shuffle, drop_last = bool(shuffle), bool(drop_last)
@@ -56,6 +60,8 @@ def order_for(
             raise BadArgument(ValueError, f"max_tokens needs {lengths_option}, to count them by.")
         if weights is not None:
             return Weighted.of(_weights(weights, count))
+        if blocks is not None:
+            return Local.of(blocks, shuffle)
         return mix or (Shuffled(count) if shuffle else Sequential(count))
     if weights is not None:
         raise BadArgument(

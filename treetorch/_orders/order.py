@@ -16,6 +16,8 @@ from .._tree.errors import BadArgument
 from .shuffle import Shuffle
 
 Places = range | NumPyArray
+# Each is a position, and the number of ranks among which the rest of an epoch was split there.
+Splits = tuple[tuple[int, int], ...]
 COMPUTED = "computed"
 _MAX_ROWS = 2**62  # so that a place past the end of an epoch still fits int64
 
@@ -33,6 +35,10 @@ class Order(abc.ABC):
 
     @abc.abstractmethod
     def epoch(self, seed: int, number: int) -> Epoch: ...
+
+    def split(self, earlier: Splits, position: int, world_size: int) -> tuple["Order", Splits]:
+        """For that many ranks that go on from there. Most orders are the same for any number."""
+        return self, ()
 
     @property
     def fields(self) -> dict[str, Any]:

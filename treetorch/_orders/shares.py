@@ -19,7 +19,7 @@ from .._arrays.memory import check_size
 from .._arrays.segments import places_in_numpy
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument
-from .order import Epoch, Order
+from .order import Epoch, Order, Splits
 from .ranks import ALONE, Ranks
 
 # The rows of a plan are looked up together. The first plan is short, so that an epoch starts at
@@ -44,13 +44,14 @@ class Plan(NamedTuple):
             return even_plan(self.positions[low:high], starts.step)
         return Plan(self.positions[low:high], [start - low for start in starts[first:stop]])
 
-    def in_parts(self) -> Iterator["Plan"]:
+    def in_parts(self, most_rows: int = _LATER_PLANS) -> Iterator["Plan"]:
         """Short plans, as a view needs them to look up the rows of each together."""
         if not isinstance(self.starts, range):
             yield self
             return
-        for first, stop in _steps_of_plans(len(self.starts), self.starts.step, _LATER_PLANS):
-            yield self.part(first, stop)
+        steps = max(min(most_rows, _LATER_PLANS) // self.starts.step, 1)
+        for first in range(0, len(self.starts), steps):
+            yield self.part(first, first + steps)
 
 
 def even_plan(positions: Positions, batch_size: int) -> Plan:
@@ -70,6 +71,7 @@ class Cursor(NamedTuple):
     position: int = 0  # the rows that are done, or the batches of an order that makes them
     offset: int = 0  # the rows that are done of the next batch, if that was cut into pieces
     epochs_skipped: int = 0  # after this one, because other passes took them meanwhile
+    splits: Splits = ()  # of an order that depends on the number of ranks
 
     def later(self, epochs: int = 1) -> "Cursor":
         return Cursor(self.epoch + self.epochs_skipped + epochs)
@@ -83,8 +85,9 @@ class Share(abc.ABC):
     def __init__(
         self, order: Order, batching: Batching, ranks: Ranks, seed: int, start: Cursor
     ) -> None:
-        self.order, self.batching, self.ranks = order, batching, ranks
-        self.seed, self.start = seed, start
+        self.order, splits = order.split(start.splits, start.position, ranks.world_size)
+        self.batching, self.ranks, self.seed = batching, ranks, seed
+        self.start, self._splits = start, splits
         self._lay_out(batching.uneven or ("drop" if batching.drop_last else None))
 
     @abc.abstractmethod
@@ -141,6 +144,9 @@ def check_cursor(order: Order, seed: int, cursor: Cursor) -> None:
     end = order.length if order.batch_count is None else order.batch_count
     if cursor.position > end:
         raise BadArgument(ValueError, f"position {cursor.position} is past the epoch's {end}.")
+    positions = [position for position, _ in order.split(cursor.splits, cursor.position, 1)[1]]
+    if positions[:1] not in ([], [0]) or positions != sorted(set(positions)):
+        raise BadArgument(ValueError, f"the splits {cursor.splits} do not lead to its position.")
     if not cursor.offset:
         return
     batches_at = order.epoch(seed, cursor.epoch).batches_at if cursor.position < end else None
@@ -176,7 +182,7 @@ class _ShareOfRows(Share):
 
     def after(self, steps: int) -> Cursor:
         position = self.start.position + self._taken(steps) * self.ranks.world_size
-        return self.start._replace(position=min(position, self.order.length))
+        return self.start._replace(position=min(position, self.order.length), splits=self._splits)
 
     def place(self, step: int) -> int:
         return self._places[self._taken(step)]

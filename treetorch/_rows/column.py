@@ -103,7 +103,7 @@ class Listed(_Entries):
         return own_entries(taken, strict=index.is_strict) if index.copies else taken
 
     def is_alike(self, value: object) -> bool:
-        return isinstance(value, Column) or (type(value) is list and not _holds_arrays(value))
+        return isinstance(value, Column) or (type(value) is list and not holds_arrays(value))
 
     def join(self, values: Group, padding: Padding | None, place: TracedPlace = None) -> Any:
         return mark_padded(own_entries(chained(values, self.axis)), self.value, padding)
@@ -129,7 +129,7 @@ class Listed(_Entries):
             value = [value]
         if not isinstance(value, list) or len(value) != len(rows):
             raise Fault("a column needs one value a row", f"{brief(value)} for {len(rows)} rows.")
-        if type(column) is list and _holds_arrays(value):
+        if type(column) is list and holds_arrays(value):
             raise Fault(
                 "a plain list cannot hold arrays as its rows",
                 "with them it would be a node, and no column. Make it a tt.Column.",
@@ -144,7 +144,7 @@ class Listed(_Entries):
         return write
 
 
-def _holds_arrays(entries: list[object]) -> bool:
+def holds_arrays(entries: list[object]) -> bool:
     return not are_scalars(entries) and HiddenArrays().finds(list(entries))
 
 

@@ -21,6 +21,7 @@ from .._tree.names import by_name, is_among, listed_names
 from .._tree.nodes.base import RESHAPE, ROWS
 from .._tree.structure import Group, IsLeaf, Structure, each_leaf
 from .._tree.value_checks import TracedPlace, traced_places
+from .gaps import column_maker
 from .guesses import refuse_fused_lists, refuse_row_long_constants, refuse_unstacked_lists
 from .kinds import WITH_ROWS, Classifier, count_of, leaf_of, require_rows, wrong_column_length
 from .leaf import one_constant
@@ -106,7 +107,8 @@ def cat_groups(
     def cat_leaf(values: Group, padding: Padding | None, place: TracedPlace) -> object:
         classes = set(map(type, values))
         if dim == 0 and len(classes) > 1 and Column in classes and any(map(_has_rows, values)):
-            values[:] = [_as_column(x) if _has_rows(x) else x for x in values]
+            as_column = column_maker([x for x in values if isinstance(x, list)])
+            values[:] = [as_column(x) if _has_rows(x) else x for x in values]
         if dim != 0 and len(classes) > 1 and Ragged in classes:
             values = [_as_ragged(x) if is_dense(x) and x.ndim > 1 else x for x in values]
         first = values[0]

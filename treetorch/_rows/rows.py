@@ -18,6 +18,7 @@ from .._tree.errors import BadArgument, Fault
 from .._tree.nodes.base import RESHAPE, ROWS, Purpose
 from .._tree.structure import Group, Structure, each_leaf, leaf_paths
 from .._tree.treedef import TreeDef
+from .blocks import Blocks
 from .guesses import refuse_row_long_constants
 from .kinds import Classifier, leaf_of, require_rows, wrong_column_length
 from .leaf import Constant, Leaf
@@ -33,6 +34,7 @@ class Rows:
     is_stored = True  # whether `values` are the leaves of a tree as they are
     is_rearranged = False  # whether they are other than the rows of some trees in their order
     paddings: Sequence[Padding | None] = ()  # after `padded`, those that its leaves took
+    blocks: Blocks | None = None  # if they are decoded a block at a time
     _leaves: list[Leaf] | None = None
 
     def __init__(self, values: list[Any], structure: Structure, count: int, dim: int = 0) -> None:

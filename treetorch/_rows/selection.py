@@ -126,7 +126,7 @@ def chosen_rows(name: str, given: object, count: int) -> Positions:
         and given[-1] in range(count)
     ):
         return given
-    vector = normalise(np.array(given) if is_foreign_array(type(given)) else given, count)
+    vector = normalise(given, count)
     if not (isinstance(vector, Tensor) and vector.ndim == 1):
         raise BadArgument(TypeError, f"{name} must be a vector of rows, got {brief(given)}.")
     try:
@@ -150,6 +150,8 @@ def normalise(part: object, count: int | None = None) -> Part:
         return _positions_of(part, count)
     if isinstance(part, (list, tuple)):
         part = _as_array(part)
+    if is_foreign_array(type(part)):
+        part = _of_another_library(part)
     if isinstance(part, np.ndarray):
         part = as_tensor(part)
     if not isinstance(part, Tensor) or part.is_floating_point() or part.is_complex():
@@ -161,6 +163,17 @@ def normalise(part: object, count: int | None = None) -> Part:
     if part.dtype == torch.uint64 and has_values(part) and (least := int(part.long().min())) < 0:
         _as_int64(least + 2**64)  # as int64, it would count from the end
     return part if part.dtype == torch.bool else part.long()
+
+
+def _of_another_library(vector: object) -> NumPyArray:
+    """Such as a series of pandas or polars. It counts by position, whatever its labels are."""
+    array = np.array(vector)
+    if array.dtype == object:  # older pandas gives its nullable dtypes so
+        array = np.array(array.tolist())
+    if array.dtype.kind not in "biu":
+        detail = f"expected integers or a mask without gaps, got {brief(vector)}. Fill any gaps."
+        raise BadArgument(TypeError, detail)
+    return array
 
 
 def _as_int64(position: int) -> int:

@@ -1,1 +1,5 @@
-"""Between trees and tables. Only `verbs` may be imported without pyarrow."""
+"""Between trees and tables.
+
+pyarrow is optional, so `verbs`, `values`, `table_view` and `parquet`, which have the public names,
+import the other modules only when they are called.
+"""

@@ -1,64 +1,127 @@
 """The columns of each library's table, as Arrow arrays."""
 
+import contextlib
 import functools
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any
+import numbers
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from .._rows.rows import Rows
+from .._rows.selection import index_of
 from .._tree.classes import NumPyArray, derives_from
 from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, brief
+from .fields import Fields, Options, errors_at
+from .layouts import Gaps, Keys, Numbers, take, without_structs
+from .writing import array_of
 
 # Reads one column. Only the chosen ones are read, so another may be one that Arrow cannot hold.
 Reader = Callable[[], Any]
 
+# The objects of pandas that become tensors, `Ragged`s, dicts or text. Others stay as they are.
+_CONVERTED = (numbers.Integral, float, np.floating, np.bool_, list, tuple, np.ndarray, dict)
 
-def readers_for(table: Any, columns: Iterable[Hashable] | None) -> dict[Hashable, Reader]:
-    available = _readers(table)
-    counts = Counter(name for name, _ in available)
-    names = list(counts if columns is None else [columns] if isinstance(columns, str) else columns)
-    for name in names:
-        if name not in counts:
-            raise BadArgument(ValueError, f"no column is {name!r}. There are {list(counts)[:20]}.")
-        if counts[name] > 1:
-            raise Fault("a name clash", f"{counts[name]} columns have it. Rename them.", [name])
+
+class Source(NamedTuple):
+    """The chosen columns of any table, with its structs taken apart."""
+
+    columns: dict[Keys, Any]  # chunked arrays, or `Column`s of what Arrow cannot hold
+    shown: NumPyArray | None  # the rows that the table shows, unless all in turn
+    parses_json: bool
+
+    def fields(self, options: Options) -> Fields:
+        def has_gaps(keys: Keys, numbers: Numbers, which: Gaps) -> bool:
+            column = self.columns[keys]
+            if not numbers.gaps_in(column).among(which):
+                return False
+            return self.shown is None or numbers.gaps_in(self._only_shown(column)).among(which)
+
+        return Fields(self.columns, options, has_gaps, self.parses_json)
+
+    def copy(self, options: Options) -> Any:
+        fields = self.fields(options)
+        if self.shown is None:
+            return fields.build(fields.read(self.columns))
+        distinct, order = np.unique(self.shown, return_inverse=True)
+        leaves = fields.read({keys: self._only_shown(x) for keys, x in self.columns.items()})
+        return fields.build(Rows(leaves, fields.structure, len(distinct)).take(index_of(order)))
+
+    def _only_shown(self, column: Any) -> Any:
+        """In their stored order, and chunk by chunk: one array of text ends at 2 GiB."""
+        is_shown, chunks, start = np.zeros(len(column), bool), [], 0
+        is_shown[self.shown] = True
+        for chunk in column.chunks:
+            chunks.append(take(chunk, np.flatnonzero(is_shown[start : start + len(chunk)])))
+            start += len(chunk)
+        return pa.chunked_array(chunks, column.type)
+
+
+def source_of(table: Any, options: Options) -> Source:
+    available, columns = _readers(table), dict[Keys, Any]()
     readers = dict(available)
-    return {name: readers[name] for name in names}
+    for name in options.names_to_read([name for name, _ in available]):
+        with errors_at((name,)):
+            column = readers[name]()
+        column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
+        columns.update(without_structs((name,), column))
+    if not derives_from(type(table), "datasets", "Dataset"):
+        return Source(columns, None, parses_json=False)
+    # The public way to these slices the table once for each row.
+    shown = None if table._indices is None else table._indices.column(0).to_numpy().astype(np.int64)
+    return Source(columns, shown, parses_json=True)
 
 
 def _readers(table: Any) -> list[tuple[Hashable, Reader]]:
     cls = type(table)
     if derives_from(cls, "pandas", "DataFrame"):
-        # An index that was made of a column and kept beside it is that column.
-        levels = [
-            (name, table.index.get_level_values(level))
-            for level, name in enumerate(table.index.names)
-            if name is not None and name not in list(table.columns)
-        ]
-        return [(name, functools.partial(_of_pandas, x)) for name, x in [*levels, *table.items()]]
+        return _readers_of_pandas(table)
     if derives_from(cls, "polars", "DataFrame"):
         return [(series.name, functools.partial(_of_polars, series)) for series in table]
     if derives_from(cls, "datasets", "Dataset"):
-        return [(name, functools.partial(_of_dataset, table, name)) for name in _shown(table)]
+        return [(name, functools.partial(table.data.column, name)) for name in _shown(table)]
     if isinstance(table, pa.Table | pa.RecordBatch):
         names = enumerate(table.schema.names)
         return [(name, functools.partial(table.column, place)) for place, name in names]
     raise BadArgument(
         TypeError,
         "expected a DataFrame of pandas or polars, an Arrow table or batch, or a datasets.Dataset, "
-        f"got {brief(table)}. For a stream of tables, call it on each and use tt.rebatch.",
+        f"got {brief(table)}. For files, use tt.data.Parquet. For a stream of tables, call it on "
+        "each and use tt.rebatch.",
     )
 
 
-def _of_pandas(series: Any) -> Any:
+def _readers_of_pandas(frame: Any) -> list[tuple[Hashable, Reader]]:
+    own, index = list(frame.items()), frame.index
+    readers: list[tuple[Hashable, Reader]] = []
+    names, twins = set(frame.columns), {}
+    for level, name in enumerate(index.names):
+        values = index.get_level_values(level)
+        if name is None and (values.dtype.kind in "iu" or (values.dtype == object and frame.empty)):
+            continue
+        if name is None:  # as `reset_index` names it
+            name = "index" if index.nlevels == 1 and "index" not in names else f"level_{level}"
+        if name in names:
+            twins[name] = values
+        else:
+            readers.append((name, functools.partial(_of_pandas, values)))
+    return readers + [(name, functools.partial(_of_pandas, x, twins.get(name))) for name, x in own]
+
+
+def _of_pandas(series: Any, twin: Any = None) -> Any:
+    """`twin` is the level of the index that has the same name."""
+    if twin is not None and not twin.to_series(index=series.index).equals(series):
+        raise Fault("a name clash", "the index has that name too, with other values. Rename one.")
+    if series.dtype == object:
+        objects = series.to_numpy(copy=True)
+        objects[np.asarray(series.isna())] = None  # only whole entries: NaN in a list is a float
+        return _of_objects(objects.tolist())
+    if isinstance(series.dtype, np.dtype) and not series.dtype.isnative:
+        series = series.astype(series.dtype.newbyteorder())
     try:
-        if series.dtype != object:
-            return pa.array(series)
-        # Only a whole entry is missing. A NaN inside a list is a float.
-        return pa.array(series.to_numpy(), mask=np.asarray(series.isna()), from_pandas=False)
+        return pa.array(series)
     except (pa.ArrowException, OverflowError, TypeError) as error:
         raise Fault(
             "Arrow cannot hold it",
@@ -66,9 +129,18 @@ def _of_pandas(series: Any) -> Any:
         ) from error
 
 
+def _of_objects(entries: list[Any]) -> Any:
+    classes = set(map(type, entries)) - {type(None)}
+    if all(issubclass(cls, (*_CONVERTED, str, bytes)) for cls in classes):
+        with contextlib.suppress(Fault, pa.ArrowException):
+            return array_of(entries, None)
+    return Column(entries)
+
+
 def _of_polars(series: Any) -> Any:
     # Arrow would get the addresses of the objects.
-    return Column(series) if series.dtype.is_object() else series.to_arrow()
+    is_object = derives_from(type(series.dtype), "polars", "Object")
+    return Column(series) if is_object else series.to_arrow()
 
 
 def _shown(dataset: Any) -> list[str]:
@@ -80,23 +152,3 @@ def _shown(dataset: Any) -> list[str]:
             "take it off with with_format(None).",
         )
     return list(dataset.column_names if shown["output_all_columns"] else shown["columns"])
-
-
-def _of_dataset(dataset: Any, name: str) -> Any:
-    column, stored = dataset.data.column(name), _stored_rows(dataset)
-    if stored is None:
-        return column
-    is_shown = np.zeros(len(column), bool)
-    is_shown[stored] = True
-    return column.filter(is_shown)
-
-
-def row_order(table: object) -> NumPyArray | None:
-    """Where the rows that a table shows are among those that its readers give, unless in turn."""
-    stored = _stored_rows(table) if derives_from(type(table), "datasets", "Dataset") else None
-    return None if stored is None else np.unique(stored, return_inverse=True)[1]
-
-
-def _stored_rows(dataset: Any) -> Any:
-    # The public way slices the table once for each row. Arrow's `take` fails beyond 2 GiB.
-    return None if dataset._indices is None else dataset._indices.column(0).to_numpy()

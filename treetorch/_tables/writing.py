@@ -1,64 +1,71 @@
-"""From leaves to Arrow columns."""
+"""From leaves to Arrow columns: with exact values, and in a schema's types if there is one."""
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
 from .._arrays.basics import is_number_sequence, numpy_copy, refuse_masked
-from .._arrays.segments import segments_of_rows
+from .._arrays.segments import Segments, offsets_in_numpy
 from .._rows.leaf import Leaf
 from .._rows.ragged import Ragged
 from .._rows.rows import as_rows
-from .._tree.builds import are_scalars, flatten
+from .._tree.builds import flatten
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
-from .._tree.errors import Fault
+from .._tree.errors import BadArgument, Fault, brief
 from .._tree.nodes.base import RESHAPE
+from .._tree.registry import is_node
 from .._tree.structure import Structure, children_of, each_leaf, keys_of
+from .entries import has_own_values
+from .layouts import bits_of, is_list, stored_places, take, tensor_shape
+from .scalars import conformed, is_gap, of_scalars, of_vector, unwritable
+from .values import KeyValue
 
 
-def write_table(tree: object) -> Any:
+class Records(NamedTuple):
+    """The values of each field, for that many rows."""
+
+    fields: dict[Hashable, Any]
+    rows: int
+    is_present: NumPyArray | None = None
+
+
+class Lists(NamedTuple):
+    """The items of all rows, end to end."""
+
+    items: Any
+    lengths: NumPyArray
+    is_present: NumPyArray | None = None
+    default: str = "list"  # the sort of list that they make, unless a schema says
+
+
+def write_table(tree: object, schema: Any) -> Any:
+    if not isinstance(schema, pa.Schema | None):
+        raise BadArgument(TypeError, f"schema must be a pyarrow.Schema, got {brief(schema)}.")
     rows = as_rows(tree, purpose=RESHAPE)
 
-    def column_of(leaf: Leaf) -> Any:
-        try:
-            if arrays := leaf.arrays():
-                return _of_array(*arrays)
-            return _of_entries(leaf.value) if leaf.has_rows else pa.repeat(leaf.value, rows.count)
-        except pa.ArrowException as error:
-            raise Fault("Arrow cannot hold it", f"{error}. Convert it, or leave it out.") from error
+    def values_of(leaf: Leaf) -> Any:
+        if not (arrays := leaf.arrays()):
+            return list(leaf.value) if leaf.has_rows else [leaf.value] * rows.count
+        return _of_segments(Segments(*arrays)) if arrays[1:] else _on_host(arrays[0])
 
-    columns = iter(each_leaf(rows.structure, column_of, rows.leaves))
-    if rows.structure is None:
-        return pa.table({"value": next(columns)})
-    return pa.table(_children(rows.structure, columns, rows.count))
+    def nest(structure: Structure, leaves: Iterator[Any]) -> Any:
+        if structure is None:
+            return next(leaves)
+        children = [nest(child, leaves) for child in children_of(structure)]
+        return Records(dict(zip(keys_of(structure), children, strict=True)), rows.count)
 
-
-def _children(structure: Structure, columns: Iterator[Any], count: int) -> dict[str, Any]:
-    named: dict[str, Any] = {}
-    for key, child in zip(keys_of(structure), children_of(structure), strict=True):
-        try:
-            if str(key) in named:
-                raise Fault("a name clash", f"another key is {str(key)!r} too. Rename one.")
-            named[str(key)] = _column(child, columns, count)
-        except Fault as fault:
-            fault.prepend([key])
-            raise
-    return named
-
-
-def _column(structure: Structure, columns: Iterator[Any], count: int) -> Any:
-    if structure is None:
-        return next(columns)
-    table = pa.table(_children(structure, columns, count))
-    if not table.num_columns:
-        return pa.nulls(count)
-    chunks = [batch.to_struct_array() for batch in table.to_batches()]
-    return pa.chunked_array(chunks, pa.struct(table.schema))
+    root = nest(rows.structure, iter(each_leaf(rows.structure, values_of, rows.leaves)))
+    columns = _columns(root if rows.structure else Records({"value": root}, rows.count), schema)
+    if schema is None:
+        return pa.table(columns)
+    return pa.Table.from_arrays(list(columns.values()), schema=schema)
 
 
 def _on_host(array: Array) -> NumPyArray:
@@ -72,34 +79,240 @@ def _on_host(array: Array) -> NumPyArray:
     )
 
 
-def _of_array(array: Array, offsets: Array | None = None) -> Any:
-    host = _on_host(array)
-    flat = host.reshape(-1)
-    column = _of_entries(flat.tolist()) if host.dtype == object else pa.array(flat)
-    for axis in reversed(range(1, host.ndim)):
-        kind = pa.list_(column.type, host.shape[axis])
-        column = pa.Array.from_buffers(
-            kind, math.prod(host.shape[:axis]), [None], children=[column]
-        )
-    return column if offsets is None else pa.LargeListArray.from_arrays(_on_host(offsets), column)
+def _of_segments(stored: Segments) -> Lists:
+    return Lists(_on_host(stored.values), np.diff(_on_host(stored.offsets)), None, "large")
 
 
-def _of_entries(entries: list[Any]) -> Any:
-    """Arrays that differ in their first dimension only keep their dtype."""
-    if all(map(is_number_sequence, entries)) and len({x.shape[1:] for x in entries}) == 1:
-        return _of_array(*segments_of_rows(entries))
-    return pa.array(entries if are_scalars(entries) else list(map(_in_python, entries)))
+def _columns(records: Records, fields: Any) -> dict[str, Any]:
+    """By name, in the order of the `fields` of a schema or a struct if there are any."""
+    keys: dict[str, Hashable] = {}
+    for key in records.fields:
+        if keys.setdefault(str(key), key) is not key:
+            raise Fault("a name clash", f"another key is {str(key)!r} too. Rename one.", [key])
+    kinds = dict.fromkeys(keys) if fields is None else {x.name: x.type for x in fields}
+    for name in keys.keys() - kinds.keys():
+        raise Fault("a field that the schema lacks", f"it has {[*kinds][:20]}.", [keys[name]])
+    columns = {}
+    for name, kind in kinds.items():
+        try:
+            if name not in keys and records.is_present is None:
+                raise Fault("a field of the schema is missing", f"there are {[*keys][:20]}.")
+            values = records.fields[keys[name]] if name in keys else [None] * records.rows
+            columns[name] = array_of(values, kind)
+        except Fault as fault:
+            fault.prepend([keys.get(name, name)])
+            raise
+    return columns
 
 
-def _in_python(entry: Any) -> object:
-    """Of the lists and dicts that Arrow reads."""
-    if isinstance(entry, ARRAY_TYPES):
-        return _on_host(entry).tolist()
-    if isinstance(entry, Ragged):
-        return list(map(_in_python, entry))
-    children, structure = flatten(entry, lambda value: value is not entry, RESHAPE)
-    if structure is None or entry is None:
+def array_of(values: Any, kind: Any) -> Any:
+    """`values` are a list of entries, a NumPy array, `Records` or `Lists`."""
+    try:
+        if kind is not None and (encoded := _encoded(values, kind)) is not None:
+            return encoded
+        values = _taken_apart(values, kind)
+        if isinstance(values, Records):
+            return _structs(values, kind)
+        if isinstance(values, Lists):
+            return _lists(values, kind)
+        return (of_scalars if isinstance(values, list) else of_vector)(values, kind)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        raise unwritable(str(error)) from error
+
+
+def _taken_apart(values: Any, kind: Any) -> Any:
+    """`Records` or `Lists`, if that is what the rows are."""
+    if isinstance(values, np.ndarray):
+        if values.ndim > 1:
+            rows, size, *shape = values.shape
+            items = values.reshape(rows * size, *shape)
+            return Lists(items, np.full(rows, size), None, str(size))
+        if values.dtype.names:
+            return Records({name: values[name] for name in values.dtype.names}, len(values))
+        values = values.tolist() if values.dtype == object else values
+    if not isinstance(values, list):
+        return values
+    classes = set(map(type, values)) - {type(None)}
+    if any(issubclass(x, (*ARRAY_TYPES, Ragged)) or _is_container(x, values) for x in classes):
+        return _of_entries(list(map(_in_python, values)), kind)
+    # `pa.nulls` would make an invalid array of some nested types.
+    is_nested = kind is not None and (_has_lists(kind) or pa.types.is_struct(kind))
+    return _of_entries(values, kind) if is_nested and not classes else values
+
+
+def _has_lists(kind: Any) -> bool:
+    return is_list(kind) or pa.types.is_map(kind)
+
+
+def _is_container(cls: type, values: list[Any]) -> bool:
+    """pyarrow's intervals, such as `MonthDayNano`, are named tuples but single values."""
+    is_value = cls is type(None) or cls is getattr(pa, cls.__name__, None)
+    return not is_value and is_node(next(x for x in values if type(x) is cls))
+
+
+def _in_python(entry: Any) -> Any:
+    """A list, a dict, a NumPy array or a scalar."""
+    if type(entry) in (list, dict):
         return entry
-    keys, values = list(keys_of(structure)), list(map(_in_python, children))
+    if isinstance(entry, ARRAY_TYPES):
+        return _on_host(entry)[()]
+    if isinstance(entry, Ragged):
+        return list(entry)
+    if not _is_container(type(entry), [entry]):
+        return None if is_gap(entry) else entry
+    children, structure = flatten(entry, lambda value: value is not entry, RESHAPE)
+    keys = list(keys_of(structure))
     is_sequence = keys == list(range(len(keys))) and not isinstance(entry, Mapping)
-    return values if is_sequence else dict(zip(map(str, keys), values, strict=True))
+    return children if is_sequence else dict(zip(keys, children, strict=True))
+
+
+def _of_entries(entries: list[Any], kind: Any) -> Any:
+    is_present = np.array([entry is not None for entry in entries], bool)
+    present = [entry for entry in entries if entry is not None]
+    classes = set(map(type, present))
+    if classes and not classes & {list, dict, np.ndarray}:
+        return entries
+    if classes == {dict} or (not classes and kind is not None and pa.types.is_struct(kind)):
+        keys = dict.fromkeys(chain.from_iterable(present))
+        is_named = all(isinstance(key, str) for key in keys)
+        if is_named if kind is None else not pa.types.is_map(kind):
+            fields = {key: [x.get(key) if x else None for x in entries] for key in keys}
+            return Records(fields, len(entries), is_present)
+        present = [[*map(KeyValue._make, entry.items())] for entry in present]
+    elif not classes <= {list, np.ndarray}:
+        raise unwritable(f"it mixes {' and '.join(sorted(cls.__name__ for cls in classes))}")
+    lengths = np.zeros(len(entries), np.int64)
+    lengths[is_present] = list(map(len, present))
+    if isinstance(kind, pa.FixedSizeListType):  # a missing list takes up its size too
+        lengths[~is_present] = kind.list_size
+        present = [[None] * kind.list_size if entry is None else entry for entry in entries]
+    if (
+        all(map(is_number_sequence, present))
+        and len({(x.dtype, x.shape[1:]) for x in present}) == 1
+    ):
+        return Lists(np.concatenate(present), lengths, is_present, "large")
+    items = list(chain.from_iterable(present))
+    is_map = bool(items) and set(map(type, items)) == {KeyValue}
+    return Lists(items, lengths, is_present, "map" if is_map else "list")
+
+
+def _validity(is_present: NumPyArray | None) -> Any:
+    return None if is_present is None or is_present.all() else bits_of(is_present)
+
+
+def _structs(records: Records, kind: Any) -> Any:
+    if kind is not None and not pa.types.is_struct(kind):
+        if not records.fields and records.is_present is None:
+            return pa.nulls(records.rows, kind)
+        raise _other_type("fields", kind)
+    columns = _columns(records, kind)
+    if kind is None and not columns and records.is_present is None:  # a node such as None
+        return pa.nulls(records.rows)
+    kind = pa.struct({name: x.type for name, x in columns.items()}) if kind is None else kind
+    buffers = [_validity(records.is_present)]
+    return pa.Array.from_buffers(kind, records.rows, buffers, children=[*columns.values()])
+
+
+def _other_type(found: str, kind: Any) -> Fault:
+    return Fault("not the schema's type", f"it has {found}, against {kind}.")
+
+
+def _lists(lists: Lists, kind: Any) -> Any:
+    items, lengths, is_present, default = lists
+    if kind is not None and not _has_lists(kind):
+        raise _other_type("lists", kind)
+    if default == "map" if kind is None else pa.types.is_map(kind):
+        child = _pairs(items, kind)
+        kind = pa.map_(child.type[0].type, child.type[1].type) if kind is None else kind
+    else:
+        child = array_of(items, None if kind is None else kind.value_type)
+    if kind is None and default.isdigit():
+        kind = pa.list_(child.type, int(default))
+    elif kind is None:
+        kind = (pa.large_list if default == "large" or len(child) >= 2**31 else pa.list_)(
+            child.type
+        )
+    buffers = [_validity(is_present)]
+    if isinstance(kind, pa.FixedSizeListType):
+        if (is_other := lengths != kind.list_size).any():
+            raise _other_type(f"a list of {lengths[is_other.argmax()]}", kind)
+    else:
+        is_large = isinstance(kind, pa.LargeListType | pa.LargeListViewType)
+        offsets, width = offsets_in_numpy(lengths), pa.int64() if is_large else pa.int32()
+        is_view = isinstance(kind, pa.ListViewType | pa.LargeListViewType)
+        vectors = [offsets[:-1], lengths] if is_view else [offsets]
+        buffers += [pa.array(vector).cast(width).buffers()[1] for vector in vectors]
+    return pa.Array.from_buffers(kind, len(lengths), buffers, children=[child])
+
+
+def _pairs(items: Any, kind: Any) -> Any:
+    """The keys and the values of a map."""
+    if not all(isinstance(x, tuple | list) and len(x) == 2 and x[0] is not None for x in items):
+        raise unwritable("a map takes pairs of a value and a key other than None")
+    sides = [[pair[side] for pair in items] for side in range(2)]
+    if kind is not None:
+        fields = [kind.key_field, kind.item_field]
+        arrays = [array_of(side, field.type) for side, field in zip(sides, fields, strict=True)]
+    else:
+        arrays = [array_of(side, None) for side in sides]
+        fields = [pa.field("key", arrays[0].type, False), pa.field("value", arrays[1].type)]
+    return pa.StructArray.from_arrays(arrays, fields=fields)
+
+
+def _encoded(values: Any, kind: Any) -> Any:
+    """For the types that store values of another type. None for all others."""
+    if pa.types.is_dictionary(kind):
+        return _categories(array_of(values, kind.value_type), kind)
+    if pa.types.is_run_end_encoded(kind):
+        array = array_of(values, kind.value_type)
+        ends = pa.array(np.arange(len(array)) + 1).cast(kind.run_end_type)
+        return pa.Array.from_buffers(kind, len(array), [None], children=[ends, array])
+    if not isinstance(kind, pa.BaseExtensionType):
+        return None
+    if isinstance(kind, pa.FixedShapeTensorType):
+        storage = _tensors(values, kind)
+    elif kind.extension_name.startswith("pandas.") and isinstance(values, list):
+        array = of_scalars(values, None)
+        storage = conformed(getattr(array, "storage", array), kind.storage_type)
+        if array.type not in (kind, pa.null()):
+            raise _other_type(str(array.type), kind)
+    elif has_own_values(kind) and isinstance(values, list):
+        storage = array_of([getattr(x, "bytes", x) for x in values], kind.storage_type)  # a UUID
+    else:
+        storage = array_of(values, kind.storage_type)
+    return pa.ExtensionArray.from_storage(kind, storage)
+
+
+def _tensors(values: Any, kind: Any) -> Any:
+    nested, shape = kind.value_type, tensor_shape(kind)
+    for size in reversed(shape):
+        nested = pa.list_(nested, size)
+    flat = rows = array_of(values, nested)
+    for _ in shape:
+        flat = flat.values
+    flat = flat.slice(0, len(rows) * math.prod(shape))
+    flat = flat.take(stored_places(kind, len(rows)).argsort()) if kind.permutation else flat
+    return pa.Array.from_buffers(kind.storage_type, len(rows), rows.buffers()[:1], children=[flat])
+
+
+def _categories(array: Any, kind: Any) -> Any:
+    """A type does not list its categories, so they are the distinct values. Ordered ones rise."""
+    stored = getattr(array, "storage", array)
+    try:
+        codes = stored.dictionary_encode().indices.fill_null(-1).to_numpy()
+    except pa.ArrowNotImplementedError:  # lists and structs
+        numbers: dict[Any, int] = {}
+        codes = np.array(
+            [numbers.setdefault(x, len(numbers)) if x.is_valid else -1 for x in stored]
+        )
+    distinct, firsts = np.unique(codes.astype(np.int64), return_index=True)
+    firsts = firsts[distinct >= 0]
+    order = np.arange(len(firsts))
+    if kind.ordered:
+        values = take(stored, firsts)
+        table = pa.table(values) if pa.types.is_struct(values.type) else pa.table([values], ["x"])
+        keys = [(name, "ascending") for name in table.column_names]
+        order = pc.sort_indices(table, keys).to_numpy().astype(np.int64)
+    ranks = np.append(order.argsort(), -1).take(codes.astype(np.int64))
+    indices = pa.array(ranks, mask=codes < 0).cast(kind.index_type)
+    return pa.DictionaryArray.from_arrays(indices, take(array, firsts[order]), ordered=kind.ordered)

@@ -1,6 +1,8 @@
 """Which pieces of documents make each pack. Stored states refer to it, so it must never change."""
 
 import bisect
+import functools
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from .._arrays import kernels
 from .._arrays.basics import sorting_order
 from .._arrays.memory import check_size
-from .._arrays.segments import offsets_in_numpy, places_in_numpy
+from .._arrays.segments import by_run, offsets_in_numpy, places_in_numpy
 from .._tree.classes import NumPyArray
 
 _BYTES_A_PIECE = 64  # while they are fitted
@@ -75,6 +77,31 @@ class BestFit:
         counts = self._bounds[packs + 1] - firsts
         numbers = places_in_numpy(firsts, counts)
         return Pieces(self._documents[numbers], self._cuts.take(numbers, 0), counts)
+
+
+class ByBlock:
+    """The documents of each block are fitted by themselves, when its packs are asked for."""
+
+    def __init__(
+        self, fit: Callable[[NumPyArray], Fit], lengths: list[NumPyArray], kept: int
+    ) -> None:
+        """The latest `kept` fits are not made again."""
+        self._fit_of = functools.lru_cache(kept)(lambda block: fit(lengths[block].astype(np.int64)))
+        self.counts = np.array([self._fit_of(n).count for n in range(len(lengths))], np.int64)
+        self._bounds = offsets_in_numpy(self.counts)
+        self._documents = offsets_in_numpy(np.array(list(map(len, lengths)), np.int64))
+        self.count = int(self._bounds[-1])
+
+    def pieces(self, packs: NumPyArray) -> Pieces:
+        found, numbers = [Pieces(packs[:0], np.empty((0, 2), np.int64), packs[:0])], [packs[:0]]
+        for block, own in by_run(packs, self._bounds[:-1]) if len(packs) else ():
+            documents, cuts, counts = self._fit_of(block).pieces(packs[own] - self._bounds[block])
+            found.append(Pieces(documents + self._documents[block], cuts, counts))
+            numbers.append(own)
+        documents, cuts, counts = map(np.concatenate, zip(*found, strict=True))
+        order = np.concatenate(numbers).argsort()
+        in_turn = places_in_numpy(offsets_in_numpy(counts)[order], counts[order])
+        return Pieces(documents[in_turn], cuts.take(in_turn, 0), counts[order])
 
 
 def _packs_of(sizes: NumPyArray, counts: NumPyArray, length: int) -> NumPyArray:

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from operator import methodcaller
 from typing import Any, Literal, TypeVar, final
 
@@ -19,6 +20,7 @@ from .._arrays.segments import offsets_in_numpy, places_in_numpy, take_segments,
 from .._padding.arrays import SegmentPadder
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
+from .._rows.blocks import Blocks
 from .._rows.kinds import leaf_of
 from .._rows.leaf import Leaf
 from .._rows.ragged import Segmented, is_dense, ragged_of
@@ -29,7 +31,7 @@ from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, Fault, verb
 from .._tree.nodes.base import ROWS
 from .._tree.structure import Structure, branch_of, each_leaf, leaf_paths, metadata_of
-from .fitting import BestFit, EndToEnd, Fit
+from .fitting import BestFit, ByBlock, EndToEnd, Fit
 from .packed import Packed
 from .view import Recipe, ViewLeaf, ViewOfRows, ViewRows
 
@@ -82,12 +84,7 @@ class Packs(ViewOfRows[Packed[T]]):
         paddings = paddings_for({(): 0, **pad} if isinstance(pad, Mapping) else pad, data.structure)
         pad_to_length = functools.partial(_padder_of, length)
         padders = each_leaf(data.structure, pad_to_length, data.leaves, are_tokens, paddings)
-        lengths = _shared_lengths(data, are_tokens)
-        if long == "truncate":
-            lengths = np.minimum(lengths, length)
-        elif fit == "best" and long == "error":
-            _refuse_long(lengths, length)
-        fitted: Fit = (BestFit if fit == "best" else EndToEnd)(lengths, length)
+        fitted, blocks, lengths = _fitted(data, _token_fields(are_tokens), length, fit, long)
         tokens = data.leaves[are_tokens.index(True)].model.arrays()[0]
         device = None if getattr(tokens, "is_cpu", True) else tokens.device
         lay_out = functools.partial(_Layout, fitted, length, device)
@@ -102,9 +99,35 @@ class Packs(ViewOfRows[Packed[T]]):
         leaves = list(map(pack, data.leaves, padders))
         leaves += [packed(methodcaller("numbers", which)) for which in range(2)]
         terms = {"length": length, "fit": fit, "long": long}
-        options, terms = {**terms, "pad": pad}, {**terms, "lengths": digest(lengths)}
+        options, terms = {**terms, "pad": pad}, {**terms, "lengths": digest(*lengths)}
         recipe = Recipe("Packs", [data], options, terms)
-        return ViewRows.by(recipe, leaves, _inside_packed(data.structure), fitted.count)
+        packs = ViewRows.by(recipe, leaves, _inside_packed(data.structure), fitted.count)
+        packs.blocks = blocks
+        return packs
+
+
+def _fitted(
+    data: Rows, fields: list[int], length: int, fit: str, long: str
+) -> tuple[Fit, Blocks | None, list[NumPyArray]]:
+    """The fit, the blocks of its packs, and the lengths of the documents in each of the data's."""
+
+    def lengths_of(rows: range) -> NumPyArray:
+        lengths = _shared_lengths(data, fields, rows)
+        if fit == "best" and long == "error":
+            _refuse_long(lengths, length, rows.start)
+        return np.minimum(lengths, length) if long == "truncate" else lengths
+
+    def fit_of(lengths: NumPyArray) -> Fit:
+        return (BestFit if fit == "best" else EndToEnd)(lengths, length)
+
+    if (blocks := data.blocks) is None:
+        lengths = lengths_of(range(data.count))
+        return fit_of(lengths), None, [lengths]
+    blocks.refuse_if_scattered()
+    each = (lengths_of(range(*span)) for span in pairwise(blocks.bounds.tolist()))
+    narrow = [lengths.astype(np.min_scalar_type(lengths.max())) for lengths in each]
+    by_block = ByBlock(fit_of, narrow, 2 * blocks.most_in_a_buffer)
+    return by_block, blocks.with_counts(by_block.counts), narrow
 
 
 def _padder_of(
@@ -126,15 +149,18 @@ def _padder_of(
     return padder
 
 
-def _shared_lengths(data: Rows, are_tokens: list[bool]) -> NumPyArray:
-    paths = leaf_paths(data.structure)
+def _token_fields(are_tokens: list[bool]) -> list[int]:
     fields = [place for place, is_tokens in enumerate(are_tokens) if is_tokens]
     if not fields:
         raise Fault(
             "no Ragged to pack",
             "make one of the documents, with tt.Ragged.from_rows or tt.Ragged(tokens, offsets).",
         )
-    every_row = rows_at(range(data.count))
+    return fields
+
+
+def _shared_lengths(data: Rows, fields: list[int], rows: range) -> NumPyArray:
+    paths, every_row = leaf_paths(data.structure), rows_at(rows)
     lengths = data.leaves[fields[0]].lengths(0, every_row)
     for place in fields[1:]:
         own = data.leaves[place].lengths(0, every_row)
@@ -142,18 +168,19 @@ def _shared_lengths(data: Rows, are_tokens: list[bool]) -> NumPyArray:
             row = differs.argmax()
             raise Fault(
                 "fields of different lengths",
-                f"row {row} has {own[row]} tokens, against {lengths[row]} at {paths[fields[0]]}. "
-                "Every Ragged is packed token by token. Keep any other sequences in a tt.Column.",
+                f"row {rows[row]} has {own[row]} tokens, against {lengths[row]} at "
+                f"{paths[fields[0]]}. Every Ragged is packed token by token. Keep any other "
+                "sequences in a tt.Column.",
                 paths[place],
             )
     return lengths
 
 
-def _refuse_long(lengths: NumPyArray, length: int) -> None:
+def _refuse_long(lengths: NumPyArray, length: int, first: int) -> None:
     if len(lengths) and lengths[row := lengths.argmax()] > length:
         raise BadArgument(
             ValueError,
-            f"row {row} has {lengths[row]} tokens, more than length={length}. Pass "
+            f"row {first + row} has {lengths[row]} tokens, more than length={length}. Pass "
             'long="split" or long="truncate", or leave such rows out with tt.data.Subset.',
         )
 

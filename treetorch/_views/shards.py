@@ -20,8 +20,10 @@ from .._arrays.pages import Spans
 from .._arrays.segments import by_run
 from .._padding.option import PadOption
 from .._padding.spec import Padding, padding_of, paddings_for
+from .._rows.blocks import chained_blocks
 from .._rows.column import chained
 from .._rows.dense import Dense
+from .._rows.gaps import column_maker
 from .._rows.guesses import refuse_row_long_constants
 from .._rows.join import adopt_kinds
 from .._rows.kinds import Classifier, leaf_of, require_rows
@@ -88,6 +90,8 @@ def rows_end_to_end(sources: Iterable[object]) -> tuple[Rows, list[int]]:
     if any(is_lazy(value) for group in groups for value in group):  # like a view, it has no arrays
         return _chained(sources)
     adopt_kinds(groups, range(len(groups)))
+    if any(map(_mixes_kinds, groups)):
+        return _chained(sources)
     require_rows([value for group in groups for value in group])
     rows, counts = pooled(groups, structure)
     refuse_row_long_constants(structure, [x[0] for x in groups], max(counts), counts)
@@ -112,16 +116,46 @@ def _chained_rows(parts: Sequence[Rows]) -> Rows:
     bounds_of = functools.cache(_Bounds)
 
     def chain(path: Path, blanks: Group) -> Leaf:
+        own = [leaves[path] for leaves in by_path]
+        if _mixes_kinds(blanks):
+            return _Chained(_as_columns(own), bounds)
         first = classifier.first_of(blanks)
         if not first.has_rows:
             return leaf_of(first.join(blanks, None))
-        leaf = _Chained([leaves[path] for leaves in by_path], bounds)
+        leaf = _Chained(own, bounds)
         return leaf.for_the_kernels(bounds_of) or leaf
 
     leaves = each_leaf(structure, chain, leaf_paths(structure), groups)
     rows = ChainedRows.by(Recipe("Shards", list(parts), {}, {}), leaves, structure, bounds.count)
     rows.is_rearranged = any(part.is_rearranged for part in parts)
+    rows.blocks = chained_blocks([part.blocks for part in parts], bounds.counts)
+    if rows.blocks is not None:
+        rows.blocks.stores[0].share_cache(rows.blocks.stores)
     return rows
+
+
+def _mixes_kinds(values: Group) -> bool:
+    """Whether `Column`s stand beside arrays, as where only some tables have a gap."""
+    others = [value for value in values if not isinstance(value, Column)]
+    return 0 < len(others) < len(values) and all(leaf_of(value).arrays() for value in others)
+
+
+def _as_columns(leaves: list[Leaf]) -> list[Leaf]:
+    convert = column_maker([leaf.value for leaf in leaves if not leaf.model.arrays()])
+    return [_AsColumn(leaf, convert) if leaf.model.arrays() else leaf for leaf in leaves]
+
+
+class _AsColumn(ViewLeaf):
+    def __init__(self, source: Leaf, convert: Callable[[Any], object]) -> None:
+        super().__init__(source.count())
+        self._source, self._convert = source, convert
+
+    def take(self, index: Index) -> Any:
+        return self._convert(take_unless_shrunk(self._source, self._count, index))
+
+    def padded(self, padding: Padding, among: Positions | None = None) -> Leaf:
+        """The rows of a dense array have one shape, so they stay entries."""
+        return self if type(self._source.model) is Dense else self._source.padded(padding, among)
 
 
 def _blank_tree(rows: Rows) -> object:
@@ -134,6 +168,8 @@ class ChainedRows(ViewRows):
 
     @functools.cached_property
     def _shortcut(self) -> "_Shortcut | None":
+        if self.blocks is not None:  # the data beneath them changes from plan to plan
+            return None
         views = [rows for rows in self.recipe.sources if rows.count]
         sources = [rows.resolved(range(0))[0] for rows in views]
         if sources == views:

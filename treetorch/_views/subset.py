@@ -38,7 +38,9 @@ class Subset(ViewOfRows[T]):
     def _rows_over(data: Rows, rows: Positions) -> Rows:
         selection = Selection(len(rows), data.count, functools.partial(among, rows), True)
         recipe = Recipe("Subset", [data], {"rows": rows}, {"rows": rows})
-        return SelectedRows.of_data(recipe, data, selection)
+        selected = SelectedRows.of_data(recipe, data, selection)
+        selected.blocks = data.blocks and data.blocks.at(rows)
+        return selected
 
 
 def among(rows: Positions, wanted: Positions) -> Positions:

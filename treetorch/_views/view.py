@@ -114,6 +114,7 @@ class ViewRows(Rows):
         view, sources, _, terms = self.recipe
         given = [f"{name}={_short(value)}" for name, value in terms.items()]
         data = ", ".join([source.identity or f"{source.count} rows" for source in sources])
+        data = data or f"{self.count} rows"
         if len(sources) > 1:
             data = digest(np.frombuffer(data.encode(), np.uint8))
         return f"{view}({', '.join([data, *given])})"

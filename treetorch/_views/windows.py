@@ -86,7 +86,9 @@ class Windows(ViewOfRows[T]):
         at_every_start = Rows.of(leaves, data.structure, len(starts))
         selection = Selection(count, len(starts), locate, is_tabulated=False)
         recipe = Recipe("Windows", [data], options, options)
-        return SelectedRows.of_data(recipe, at_every_start, selection)
+        windows = SelectedRows.of_data(recipe, at_every_start, selection)
+        windows.blocks = data.blocks and data.blocks.reaching(length - 1).along(count, locate)
+        return windows
 
 
 def _starts_in_runs(runs: NumPyArray, length: int, stride: int) -> tuple[int, Any]:

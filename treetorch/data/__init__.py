@@ -2,6 +2,9 @@
 
 from .._arrays.lazy import Lazy
 from .._orders.mix import Mix
+from .._tables.parquet import Parquet
+from .._tables.table_view import TableView
+from .._tables.values import ArrowValue, KeyValue
 from .._views.packed import Packed
 from .._views.packs import Packs
 from .._views.shards import Shards
@@ -13,13 +16,17 @@ from ._splitting import concatenate_data, split_list, train_test_data_split
 from ._tree_dataset import TreeDataset
 
 __all__ = [
+    "ArrowValue",
     "BatchSampler",
+    "KeyValue",
     "Lazy",
     "Mix",
     "Packed",
     "Packs",
+    "Parquet",
     "Shards",
     "Subset",
+    "TableView",
     "TreeDataset",
     "Windows",
     "concatenate_data",

@@ -15,6 +15,7 @@ from .._rows.rows import Rows, TreeOrView, rows_of_data
 from .._rows.selection import index_of
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
+from .._views.decoded import DecodedRows
 from .._views.shards import ChainedRows, PooledRows
 from .._views.view import HoldsRows, SelectedRows, ViewRows
 from ._consumers import UnlessPassedOn
@@ -76,7 +77,7 @@ def _reduce_rows(rows: Rows) -> tuple[Any, ...]:
     return getattr, (holder, "_rows")
 
 
-for _class in (Rows, ViewRows, ChainedRows, PooledRows, SelectedRows):
+for _class in (Rows, ViewRows, ChainedRows, PooledRows, SelectedRows, DecodedRows):
     copyreg.pickle(_class, _reduce_rows)
 
 

@@ -127,6 +127,12 @@ def number_pieces(
     return None if is_off else _compiled.number_pieces(cuts, counts, length)
 
 
+def interleave(columns: list[NumPyArray], matrix: NumPyArray) -> bool:
+    """Write vectors of its dtype into a new matrix, as its columns."""
+    is_off = is_dynamo_compiling() or _compiled is None
+    return not is_off and _compiled.interleave(columns, matrix)
+
+
 def advise(starts: NumPyArray, sizes: NumPyArray) -> bool:
     """Tell the system that the pages at those addresses will be read, all without the GIL."""
     return not (is_dynamo_compiling() or _compiled is None) and _compiled.advise(starts, sizes)
