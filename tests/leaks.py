@@ -19,7 +19,8 @@ SHARDS = tt.data.Shards([[X[:4], N[:4], RAGGED]] * 2)
 PLACES, BOUNDS = np.arange(6), np.array([0, 2, 6])
 INPUTS = [X, N, ROWS, NUMBER, *LISTS, LISTS[0][0], X.dtype, N.dtype, type(NUMBER), RAGGED.offsets]
 PACKS, CUTS = tt.data.Packs(RAGGED, 1, fit="cut"), np.array([[0, 2]])
-INPUTS += [PLACES, BOUNDS, CUTS]
+TEXT, MATRIX = tt.Column([f"row {n}" for n in range(8)]), np.empty((6, 2), np.int64)
+INPUTS += [PLACES, BOUNDS, CUTS, TEXT[1], MATRIX]
 
 # For each kernel, a call that works, and those that it gives up at each stage.
 GOOD = {
@@ -32,6 +33,7 @@ GOOD = {
     "shuffle": lambda: kernels.shuffle(PLACES, BOUNDS, PLACES),
     "assign_": lambda: tt.assign_([X, N], ROWS, [NUMBER, X[:2]]),
     "advice": lambda: kernels.advise(PLACES, BOUNDS),
+    "tables": lambda: (tt.index([X, TEXT], ROWS), kernels.interleave([PLACES, PLACES], MATRIX)),
 }
 BAD = {
     "index": [lambda: tt.index([X, N], [0, 99]), lambda: tt.index([X, N], 99)],
@@ -43,6 +45,7 @@ BAD = {
     "shuffle": [lambda: tt.index(kernels.shuffle(PLACES + 1, BOUNDS, PLACES), 0)],
     "assign_": [lambda: tt.assign_([N, X], 0, [1, 1e39]), lambda: tt.assign_([N, X], 0, [1, X])],
     "advice": [lambda: tt.index(kernels.advise(N, BOUNDS), 0)],
+    "tables": [lambda: tt.index(kernels.interleave([PLACES, BOUNDS], MATRIX), 0)],
 }
 LOADER = tt.BatchLoader([X.repeat(64, 1), N.repeat(64, 0)], 2, shuffle=True)
 EPOCH = itertools.chain.from_iterable(itertools.repeat(LOADER))

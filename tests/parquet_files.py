@@ -43,7 +43,7 @@ def decoding():
 
     def counted(file, number, columns):
         first = read(file, number, ["n"])["n"][0].as_py()
-        counts[first, *columns] += 1
+        counts[(first, *columns)] += 1
         return read(file, number, columns)
 
     with mock.patch.object(pq.ParquetFile, "read_row_group", counted):

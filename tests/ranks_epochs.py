@@ -6,6 +6,7 @@ import itertools
 import json
 import logging
 import pickle
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -14,6 +15,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from helpers import assert_equal, tree_error
+from parquet_files import ROWS, decoding, table_of, write_folder
 from torch.distributed.device_mesh import init_device_mesh
 from torch.utils.data import DataLoader, IterableDataset
 
@@ -230,6 +232,19 @@ def a_stored_loader_has_no_rank(rank, size):
         assert tt.cat(pickle.loads(stored)).tolist() == list(range(12))
 
 
+def parquet_files_are_shared_collected_and_compared(rank, size):
+    with tempfile.TemporaryDirectory() as folder:
+        view = tt.data.Parquet(write_folder(folder), shuffle_buffer=50)
+        loader = tt.BatchLoader(view, 16, shuffle=True)
+        with decoding() as decoded:
+            collected = loader.collect(list(loader))
+        tt.tree.assert_close(collected, tt.from_table(table_of(range(ROWS))))
+        assert sum(on_all_ranks(decoded.total())) < 27 + size  # the files have 27 row groups
+        own = tt.data.Parquet(write_folder(folder, group=20 + rank))
+        with pytest.raises(ValueError, match="other data"):
+            list(tt.BatchLoader(own, 16))
+
+
 def ranks_of_one_model_must_be_given_their_rank(rank, size):
     """The last check, since its mesh stays."""
     init_device_mesh("cpu", (size, 1), mesh_dim_names=("dp", "tp"))
@@ -251,6 +266,7 @@ CHECKS = (
     ranks_that_differ_all_raise,
     the_error_comes_early_in_a_long_pass,
     ranks_may_differ_in_what_does_not_matter,
+    parquet_files_are_shared_collected_and_compared,
     a_rank_may_be_late,
     a_rank_may_look_alone,
     passes_may_be_left_nested_and_on_threads,

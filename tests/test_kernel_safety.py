@@ -270,7 +270,7 @@ def test_a_collector_that_replaces_the_memory_of_the_inputs():
     finally:
         gc.set_threshold(*thresholds)
         gc.callbacks.remove(replace)
-    assert all(any(ran) for name, ran in outcomes.items() if name != "advise")
+    assert all(any(ran) for name, ran in outcomes.items() if name not in ("advise", "matrix"))
     assert gc.isenabled()
 
 

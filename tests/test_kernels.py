@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from twins import always_ran, assert_identical, outcome_of, ran, watching
 
 import treetorch as tt
+from treetorch._arrays.matrix import fill_matrix
 
 pytestmark = needs_kernels
 thorough = settings(max_examples=200)
@@ -455,8 +456,37 @@ def test_no_kernel_runs_where_torch_must_see_the_calls(name):
     packs = tt.data.Packs(ragged, 4)
     with watching() as outcomes:
         INTERCEPTIONS[name](every_kernel)
-    del outcomes["shuffle"], outcomes["runs"], outcomes["advise"]  # they read no tensor
+    for kernel in "shuffle", "runs", "advise", "matrix":  # they read no tensor
+        del outcomes[kernel]
     assert all(found and not any(found) for found in outcomes.values())
+
+
+@given(st.lists(st.none() | st.text() | st.integers() | st.floats(), min_size=1), st.data())
+def test_the_entries_of_a_column(entries, data):
+    rows = torch.tensor(data.draw(st.lists(st.integers(-len(entries), len(entries) - 1)))).long()
+    tree = [torch.zeros(len(entries)), tt.Column(entries)]
+    assert always_ran("gather", lambda: tt.index(tree, rows))
+
+
+@pytest.mark.parametrize("column", [tt.Column(["a", [1]]), tt.Column("abc"), ["a", "b"]], ids=repr)
+def test_entries_that_need_a_copy_or_a_check_are_declined(column):
+    tree = [torch.zeros(2), column]
+    assert ran("gather", lambda: tt.index(tree, torch.tensor([0, 1]))) == [True, False]
+
+
+@given(st.sampled_from(["i4", "f8"]), st.integers(0, 1100), st.integers(1, 13))
+def test_columns_side_by_side(dtype, rows, width):
+    def filled():
+        matrix = np.zeros((rows + 1, width), dtype)
+        fill_matrix(matrix, [[np.arange(rows + 1, dtype=dtype) * n] for n in range(width)])
+        return matrix
+
+    assert always_ran("matrix", filled)
+
+
+def test_a_column_with_steps_is_declined():
+    matrix = np.zeros((2, 1))
+    assert ran("matrix", lambda: fill_matrix(matrix, [[np.arange(4.0)[::2]]]) or matrix) == [False]
 
 
 @contextlib.contextmanager

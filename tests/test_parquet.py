@@ -121,7 +121,7 @@ def test_only_empty_files(tmp_path):
 @pytest.mark.parametrize("statistics", [True, False])
 def test_a_gap_in_one_file_makes_a_column_in_every_batch(tmp_path, statistics):
     whole = {"n": [1], "ids": [[1]], "s": [{"a": True}], "x": [0.5], "empty": [[1]], "t": ["a"]}
-    gaps = pa.table({**dict.fromkeys(whole, [None]), "empty": [[]]})
+    gaps = pa.table({**{name: [None] for name in whole}, "empty": [[]]})
     for last in gaps, gaps.cast(pa.table(whole).schema):
         view = Parquet(written(tmp_path, whole, last, write_statistics=statistics))
         expected = tt.from_table(

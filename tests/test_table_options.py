@@ -162,6 +162,28 @@ def test_stack(read):
     tree_error(lambda: read(columns, stack={"x": ["age", "z"]}), "missing=", path=("age",))
 
 
+def test_a_column_may_stand_twice_in_a_matrix(read):
+    assert read({"a": [1], "b": [2]}, stack={"x": ["a", "b", "a"]})["x"].tolist() == [[1, 2, 1]]
+
+
+class Metres(pa.ExtensionType):
+    def __init__(self):
+        super().__init__(pa.int64(), "tests.metres")
+
+    def __arrow_ext_serialize__(self):
+        return b""
+
+    @classmethod
+    def __arrow_ext_deserialize__(cls, storage_type, serialized):
+        return cls()
+
+
+def test_an_extension_type_of_a_user(read):
+    table = pa.table({"x": Metres().wrap_array(pa.array([1, None]))})
+    assert read(table)["x"] == [1, None]
+    assert tt.to_table(read(table), schema=table.schema).equals(table)
+
+
 def test_stack_rounds_no_integer(read):
     columns = {"id": [2**24 + 1], "x": pa.array([0.5], pa.float32()), "wide": [0.5]}
     tree_error(lambda: read(columns, stack={"m": ["id", "x"]}), "the column 'id'", path=("m",))
@@ -210,6 +232,11 @@ def test_arrays_beside_a_column_of_arrays_stay_arrays():
     for column in tt.Column([None]), tt.Column([torch.ones(2)]):
         assert tt.cat([column, boxes])[1].requires_grad
         assert torch.is_tensor(tt.cat([column, boxes.detach()])[1])
+
+
+def test_a_nan_beside_a_column_is_a_gap_unless_that_has_floats():
+    assert tt.cat([tt.Column(["a"]), T([math.nan])]) == ["a", None]
+    assert math.isnan(tt.cat([tt.Column([0.5]), T([math.nan])])[1])
 
 
 def test_a_chunk_of_a_csv_whose_text_is_all_missing():

@@ -2,6 +2,7 @@
 
 import decimal
 import io
+import itertools
 import uuid
 
 import numpy as np
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import treetorch as tt
 
-NUMBERS = [pa.from_numpy_dtype(np.dtype(x)) for x in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"]]
+NUMBERS = list(map(pa.from_numpy_dtype, map(np.dtype, "?bhiqBHIQefd")))
 UNITS = ["s", "ms", "us", "ns"]
 TIMES = [
     *(pa.date32(), pa.date64(), pa.time32("s"), pa.time32("ms"), pa.time64("us"), pa.time64("ns")),
@@ -143,13 +144,11 @@ def tables(draw):
     count = draw(st.integers(0, 5))
     array = arrays(draw, count, 3, [*NESTED, None, unions])
     cuts = [0, *sorted(draw(st.lists(st.integers(0, count), max_size=2))), count]
-    return pa.table(
-        {"x": pa.chunked_array([array[a:b] for a, b in zip(cuts, cuts[1:], strict=False)])}
-    )
+    return pa.table({"x": pa.chunked_array([array[a:b] for a, b in itertools.pairwise(cuts)])})
 
 
 def values_of(array):
-    """With times as integers. A missing float equals NaN, and a missing struct one of such fields."""
+    """With times as integers. NaN counts as missing, as does a struct of missing fields."""
     kind = array.type
     if isinstance(array, pa.ChunkedArray):
         return [value for chunk in array.chunks for value in values_of(chunk)]

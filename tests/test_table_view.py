@@ -1,9 +1,11 @@
 """`from_table(copy=False)`: the batches of the copy, from Arrow's own memory."""
 
+import copy
 import datetime
 import pickle
 import sys
 import tracemalloc
+from unittest import mock
 
 import datasets
 import numpy as np
@@ -16,7 +18,7 @@ from torch.utils.data import DataLoader
 from twins import assert_identical
 
 import treetorch as tt
-from treetorch._tables import borrowing
+from treetorch._tables import borrowing, fields
 from treetorch._views import shards
 from treetorch.data import Packs, Shards, Subset, Windows
 
@@ -55,11 +57,11 @@ def shown(batches):
 @pytest.mark.parametrize("wrap", VIEWS.values(), ids=VIEWS)
 @pytest.mark.parametrize("options", [{}, {"missing": 0, "stack": {"m": ["x", "gap", "flag"]}}])
 def test_its_batches_equal_those_of_the_copy(table, wrap, options):
-    view, copy = (wrap(tt.from_table(table, copy=x, **options)) for x in (False, True))
+    view, copied = (wrap(tt.from_table(table, copy=x, **options)) for x in (False, True))
     for more in {}, {"shuffle": True}, {"shuffle": True, "pad": 0}:
         epochs = [
             tt.iter_batches(data, 7, generator=seeded() if more else None, **more)
-            for data in (view, pickle.loads(pickle.dumps(view)), copy)
+            for data in (view, pickle.loads(pickle.dumps(view)), copied)
         ]
         assert shown(epochs[0]) == shown(epochs[1]) == shown(epochs[2])
 
@@ -75,14 +77,33 @@ def test_its_batches_equal_those_of_the_copy(table, wrap, options):
 )
 def test_it_resumes_a_loader_of_the_copy(table, options):
     names = ["ids", "text", "gap"]
-    copy, view = (
+    copied, view = (
         tt.BatchLoader(tt.from_table(table, names, copy=x), 4, shuffle=True, **options)
         for x in (True, False)
     )
-    batches = iter(copy)
+    batches = iter(copied)
     next(batches), next(batches)
-    view.load_state_dict(copy.state_dict())
+    view.load_state_dict(copied.state_dict())
     assert_identical(list(view), list(batches))
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy])
+def test_a_copy_of_it(clone):
+    view = tt.from_table(TABLES["shuffled Dataset"], copy=False)
+    assert_identical(tt.index(clone(view), [3, 1]), tt.index(view, [3, 1]))
+
+
+def test_several_batches_are_converted_at_once_unless_they_are_large(monkeypatch):
+    def conversions():
+        view = tt.from_table(TABLE, ["n", "text"], copy=False)
+        with mock.patch.object(fields, "entries_of", wraps=fields.entries_of) as converts:
+            batches = list(tt.iter_batches(view, 10))
+        assert_identical(batches, list(tt.iter_batches(tt.from_table(TABLE, ["n", "text"]), 10)))
+        return converts.call_count
+
+    assert conversions() == 1
+    monkeypatch.setattr(borrowing, "_BYTES_AT_ONCE", 10)
+    assert conversions() == 6
 
 
 def test_a_batch_is_a_copy_and_the_view_is_no_tree():

@@ -146,7 +146,14 @@ DAY, NOON = datetime.date(2020, 1, 2), datetime.datetime(2020, 1, 2, 12)
     "entries",
     [
         *([DAY, NOON], [NOON, 0], ["a", b"b"], [1, "a"], [True, 2], [datetime, math], [2**70, 1]),
-        *([2**53 + 1, 0.5], [[1], ["a"]], [[1], 2], [{"a": 1}, {"a": "b"}], [{1}, {2}]),
+        *(
+            [2**53 + 1, 0.5],
+            [[1], ["a"]],
+            [[1], 2],
+            [{"a": 1}, {"a": "b"}],
+            [{1}, {2}],
+            [{1: 2}, {}],
+        ),
         [NOON, NOON.replace(tzinfo=datetime.timezone.utc)],
     ],
     ids=str,

@@ -107,3 +107,9 @@ def mistakes() -> None:
     tt.func.vmap(loss)(params, "x")  # type: ignore[arg-type]
     tt.iter_batches(params, 1, shufle=True)  # type: ignore[call-overload]
     tt.func.jacrev(loss)(params)  # type: ignore[call-arg]
+
+
+def tables(table: object) -> None:
+    assert_type(tt.from_table(table, stack={"x": ["a"]}, missing={"a": 0, "b": []}), dict[Any, Any])
+    assert_type(next(iter(tt.BatchLoader(tt.from_table(table, copy=False), 2))), dict[Any, Any])
+    assert_type(next(tt.iter_batches(tt.data.Parquet(["a.parquet"]), 2)), dict[Any, Any])

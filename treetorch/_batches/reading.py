@@ -35,18 +35,26 @@ def reads_of(
     for data, plan in _resolved(rows, plans):
         for start, stop in plan.spans():
             yield functools.partial(read, data, plan.positions[start:stop])
+        del data  # decoded rows make room for the next
 
 
 def _resolved(rows: Rows, plans: Iterable[Plan]) -> Iterator[tuple[Rows, Plan]]:
-    """The rows beneath a view, and the plans in those, with their positions beside the data."""
+    """The rows beneath a view, and the plans in those."""
     for plan in plans if rows.is_stored else chain.from_iterable(map(Plan.in_parts, plans)):
         data, positions = rows.resolved(plan.positions)
-        if isinstance(positions, Tensor):
-            stored = [leaf.value for leaf in data.leaves if leaf.has_rows]
-            homes = {x.device if isinstance(x, Tensor) else "cpu" for x in stored}
-            positions = positions.to(homes.pop() if len(homes) == 1 else "cpu")
-        yield data, Plan(positions, plan.starts)
-        del data  # decoded rows make room for the next
+        own, most = Plan(positions, plan.starts), data.rows_at_once
+        for part in own.in_parts(most) if most else [own]:
+            yield _in_memory(data, part)
+
+
+def _in_memory(rows: Rows, plan: Plan) -> tuple[Rows, Plan]:
+    """With the positions beside the data."""
+    data, positions = rows.loaded(plan.positions)
+    if isinstance(positions, Tensor):
+        stored = [leaf.value for leaf in data.leaves if leaf.has_rows]
+        homes = {x.device if isinstance(x, Tensor) else "cpu" for x in stored}
+        positions = positions.to(homes.pop() if len(homes) == 1 else "cpu")
+    return data, Plan(positions, plan.starts)
 
 
 def _read_plan(rows: Rows, plan: Plan, copies: bool, make: Make | None) -> Iterator[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import pages
+from .._arrays import kernels, pages
 from .._arrays.basics import (
     Positions,
     along,
@@ -26,7 +26,7 @@ from .._arrays.subclasses import rows_in_class_of
 from .._arrays.write import Footprint, Write, plan_write
 from .._padding.arrays import pad_alike, prepared
 from .._padding.spec import Padding
-from .._tree.classes import ARRAY_TYPES
+from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.errors import Fault
 from .._tree.structure import Group
 from .._tree.torch_private import version_of
@@ -98,6 +98,9 @@ class Dense(Leaf):
 
     def arrays(self) -> tuple[Any, ...]:
         return (self.value,)
+
+    def by_kernel(self, stored: object, wanted: Positions, cuts: NumPyArray | None) -> object:
+        return kernels.gather([stored], as_positions(wanted))[0][0]
 
     def mapped_extents(self) -> list[range]:
         return pages.mapped_extents(self.value)

@@ -25,6 +25,7 @@ def column_maker(columns: Sequence[object]) -> Callable[[Any], Column[Any]]:
     lists = [column for column in columns if isinstance(column, list)]
     has_arrays = any(map(holds_arrays, lists))
     has_values = len(lists) < len(columns) or any(x is not None for own in lists for x in own)
+    has_floats = any(isinstance(x, float | np.floating) for own in lists for x in own)
 
     def as_column(rows: Any) -> Column[Any]:
         leaf = leaf_of(rows)
@@ -32,8 +33,8 @@ def column_maker(columns: Sequence[object]) -> Callable[[Any], Column[Any]]:
         is_vector = values.ndim == 1 and not offsets
         if has_arrays or not (_is_data(values) and (has_values or is_vector)):
             return Column(leaf.each_row(0))
-        if is_vector:  # a missing float is NaN, and so is all of an empty text column in pandas
-            return Column([None if x != x else x for x in rows.tolist()])
+        if is_vector:  # pandas reads a column without any value as NaN, whatever it was meant for
+            return Column([x if has_floats or x == x else None for x in rows.tolist()])
         return Column([_as_lists(numpy_copy(torch.as_tensor(row))) for row in leaf.each_row(0)])
 
     return as_column

@@ -110,7 +110,7 @@ class Leaf:
         return self.value
 
     def by_kernel(self, stored: object, wanted: Positions, cuts: NumPyArray | None) -> object:
-        """For a kind with a kernel of its own: a copy of those rows, or None if it declines."""
+        """A copy of those rows, or None if the kernel for this kind declines."""
         return None
 
     def mapped_extents(self) -> list[range]:

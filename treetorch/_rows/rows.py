@@ -35,6 +35,7 @@ class Rows:
     is_rearranged = False  # whether they are other than the rows of some trees in their order
     paddings: Sequence[Padding | None] = ()  # after `padded`, those that its leaves took
     blocks: Blocks | None = None  # if they are decoded a block at a time
+    rows_at_once = 0  # the most that `loaded` should be given, if it has a limit
     _leaves: list[Leaf] | None = None
 
     def __init__(self, values: list[Any], structure: Structure, count: int, dim: int = 0) -> None:
@@ -65,6 +66,10 @@ class Rows:
 
     def resolved(self, positions: Positions) -> tuple["Rows", Positions]:
         """The rows that hold those of a view, and the positions in them."""
+        return self, positions
+
+    def loaded(self, positions: Positions) -> tuple["Rows", Positions]:
+        """The same for one plan, if its rows are better decoded together than batch by batch."""
         return self, positions
 
     def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:

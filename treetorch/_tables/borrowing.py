@@ -23,53 +23,66 @@ from .._rows.selection import Index, rows_at
 from .._tree.classes import NumPyArray
 from .._tree.column import Column
 from .._views.decoded import DecodedLeaf
-from .._views.shards import pooled
+from .._views.shards import end_to_end
 from .._views.subset import among
 from .._views.view import Recipe, SelectedRows, Selection, ViewRows
-from .fields import Arrays, Field, Options
+from .choosing import Options
+from .fields import Arrays, Field
 from .layouts import Keys, as_bytes, bits_of, is_present, of_bytes, take
 from .sources import Source
 
-# Gives those rows of a column as a chunked array.
-Take = Callable[[Index], Any]
+# Gives those rows of a column as an Arrow array, or a chunked one.
+Take = Callable[[Positions], Any]
+# Gives one leaf for the arrays, or the `Ragged`s, of a column's chunks.
+Join = Callable[[list[Any]], Leaf]
 
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 2**11, 2**22  # more would not stay in the cache
 _WIDE_TEXT = {
-    **dict.fromkeys([pa.string(), pa.large_string()], pa.large_string()),
-    **dict.fromkeys([pa.binary(), pa.large_binary()], pa.large_binary()),
+    **dict.fromkeys([pa.string().id, pa.large_string().id], pa.large_string()),
+    **dict.fromkeys([pa.binary().id, pa.large_binary().id], pa.large_binary()),
 }
+
+
+class TableRows(ViewRows):
+    """A call of pyarrow costs as much as hundreds of rows, so each serves several batches."""
+
+    def loaded(self, positions: Positions) -> tuple[Rows, Positions]:
+        if (count := len(positions)) > self.rows_at_once:
+            return self, positions
+        return self.like(self.take(rows_at(positions)), count), range(count)
 
 
 def table_rows(source: Source, options: Options) -> Rows:
     fields, columns = source.fields(options), source.columns
     require_rows([Column()] * len(columns))
-    count = len(next(iter(columns.values())))
-    leaves = [_leaf_of(field, columns, count) for field in fields.fields]
-    rows = Rows.of(leaves, fields.structure, count)
-    selection = None
+    count, sharded = len(next(iter(columns.values()))), end_to_end()
+
+    def join(values: list[Any]) -> Leaf:
+        return sharded(values) if values[1:] else leaf_of(values[0])
+
+    leaves = [_leaf_of(field, columns, join) for field in fields.fields]
+    recipe = Recipe("TableView", [], functools.partial(_stored, source, options), {})
+    rows: Any = TableRows.by(recipe, leaves, fields.structure, count)
+    rows.mapped_extents = [array for leaf in leaves for array in leaf.mapped_extents()]
+    if any(isinstance(leaf, _Converted) for leaf in leaves):
+        size = sum(x.get_total_buffer_size() for x in columns.values() if not isinstance(x, Column))
+        rows.rows_at_once = min(_BYTES_AT_ONCE * count // max(size, 1), _ROWS_AT_ONCE)
+    view = rows
     if source.shown is not None:
         shown = functools.partial(among, torch.from_numpy(source.shown))
-        selection = Selection(len(source.shown), count, shown, is_tabulated=True)
-    recipe = Recipe("TableView", [], {"source": _Stored(source, options)}, {})
-    if selection is None:
-        view = ViewRows.by(recipe, leaves, fields.structure, count)
-    else:
-        view = SelectedRows.of_data(recipe, rows, selection)
+        view = SelectedRows.of_data(recipe, rows, Selection(len(source.shown), count, shown, True))
     # The loaders then treat it as they treat the copy.
     view.is_rearranged, view.mapped_extents = False, rows.mapped_extents
-    return view
+    return view  # type: ignore[no-any-return]
 
 
-def _leaf_of(field: Field, columns: Mapping[Keys, Any], count: int) -> Leaf:
+def _leaf_of(field: Field, columns: Mapping[Keys, Any], join: Join) -> Leaf:
     column = columns[field.sources[0]]
     if isinstance(column, Column):
         return leaf_of(column)
-    if count and isinstance(field, Arrays) and not field.numbers.gaps_in(column).numbers:
-        return _end_to_end([field.over(chunk, _writable) for chunk in column.chunks if len(chunk)])
-    return _Converted(field, columns, count)
-
-
-def _end_to_end(values: list[Any]) -> Leaf:
-    return pooled([values], None)[0].leaves[0] if values[1:] else leaf_of(values[0])
+    if len(column) and isinstance(field, Arrays) and not field.numbers.gaps_in(column).numbers:
+        return join([field.over(chunk, _writable) for chunk in column.chunks if len(chunk)])
+    return _Converted(field, {keys: columns[keys] for keys in field.sources}, join)
 
 
 def _writable(array: NumPyArray) -> NumPyArray:
@@ -79,39 +92,39 @@ def _writable(array: NumPyArray) -> NumPyArray:
 
 
 class _Converted(DecodedLeaf):
-    """Arrow takes the rows of a batch, and the field converts them."""
+    """The rows of a batch are taken as Arrow arrays, and the field converts those."""
 
-    def __init__(self, field: Field, columns: Mapping[Keys, Any], count: int) -> None:
-        own = {keys: columns[keys] for keys in field.sources}
-        super().__init__(count, field.example({keys: x[:0] for keys, x in own.items()}))
-        self._field, self._takes = field, {keys: _take_from(x) for keys, x in own.items()}
+    def __init__(self, field: Field, columns: Mapping[Keys, Any], join: Join) -> None:
+        count = len(columns[field.sources[0]])
+        super().__init__(count, field.example({keys: x[:0] for keys, x in columns.items()}))
+        self._field, self._takes = field, {k: _take_from(x, join) for k, x in columns.items()}
 
     def take(self, index: Index) -> Any:
-        whole = index if index.cuts is None else index.at(index.positions(self._count))
-        taken = self._field.read({k: x(whole) for k, x in self._takes.items()})
+        positions = index.positions(self._count)
+        taken = self._field.read({keys: take(positions) for keys, take in self._takes.items()})
         if index.cuts is None:
             return taken
         return leaf_of(taken).take(rows_at(range(len(taken)), cuts=index.cuts))
 
 
-def _take_from(column: Any) -> Take:
+def _take_from(column: Any, join: Join) -> Take:
     """Arrow's own `take` would first join all the chunks."""
-    kind, count = column.type, len(column)
-    chunks = [chunk for chunk in column.chunks if len(chunk)]
-    if pa.types.is_dictionary(kind) and chunks[1:]:
-        wide = pa.dictionary(pa.int32(), kind.value_type)
-        is_flat = not kind.value_type.num_fields and kind.value_type in _WIDE_TEXT
-        chunks = [column.cast(wide).combine_chunks()] if is_flat else chunks
-    elif kind == pa.bool_() and chunks[1:]:
-        chunks = [column.combine_chunks()]
+    kind, chunks = column.type, [chunk for chunk in column.chunks if len(chunk)]
     if not chunks:
-        return lambda index: column
+        return lambda positions: column
+    if kind.id in _WIDE_TEXT or (
+        pa.types.is_primitive(kind) and kind not in (pa.null(), pa.bool_())
+    ):
+        return _ByBuffers(chunks, join)
+    # Bits and the codes of categories take little memory.
+    if chunks[1:] and pa.types.is_dictionary(kind) and kind.value_type.id in _WIDE_TEXT:
+        chunks = [column.cast(pa.dictionary(pa.int32(), kind.value_type)).combine_chunks()]
+    elif chunks[1:] and kind == pa.bool_():
+        chunks = [column.combine_chunks()]
     if not chunks[1:]:
-        return lambda index: pa.chunked_array([take(chunks[0], as_vector(index.positions(count)))])
-    if kind in _WIDE_TEXT or (pa.types.is_primitive(kind) and kind != pa.null()):
-        return _ByBuffers(chunks)
+        return lambda positions: take(chunks[0], as_vector(positions))
     starts = offsets_in_numpy(np.array(list(map(len, chunks))))[:-1]
-    return lambda index: _row_by_row(chunks, starts, index.positions(count))
+    return functools.partial(_row_by_row, chunks, starts)
 
 
 def _row_by_row(chunks: list[Any], starts: NumPyArray, positions: Positions) -> Any:
@@ -124,52 +137,42 @@ def _row_by_row(chunks: list[Any], starts: NumPyArray, positions: Positions) -> 
 class _ByBuffers:
     """Text, and values of one width, are rows of bytes. So the kernels take them from any chunk."""
 
-    def __init__(self, chunks: list[Any]) -> None:
-        self._kind = _WIDE_TEXT.get(chunks[0].type, chunks[0].type)
-        self._bytes = _end_to_end(list(map(_rows_of_bytes, chunks)))
+    def __init__(self, chunks: list[Any], join: Join) -> None:
+        self._kind = _WIDE_TEXT.get(chunks[0].type.id, chunks[0].type)
+        self._bytes = join(list(map(_rows_of_bytes, chunks)))
         has_gaps = any(chunk.null_count for chunk in chunks)
         self._is_present = np.concatenate(list(map(is_present, chunks))) if has_gaps else None
 
-    def __call__(self, index: Index) -> Any:
-        positions = index.positions(self._bytes.count())
-        taken = Rows.of([self._bytes], None, self._bytes.count()).take(rows_at(positions))[0]
-        buffers = [pa.py_buffer(array) for array in reversed(leaf_of(taken).arrays())]
-        flags = None if self._is_present is None else self._is_present[as_vector(positions)]
-        validity = None if flags is None else bits_of(flags)
-        array = pa.Array.from_buffers(self._kind, len(positions), [validity, *buffers])
-        return pa.chunked_array([array])
+    def __call__(self, positions: Positions) -> Any:
+        leaf, flags = self._bytes, self._is_present
+        taken = leaf.model.by_kernel(leaf.stored(), positions, None)
+        arrays = type(leaf.model)(
+            leaf.take(rows_at(positions)) if taken is None else taken
+        ).arrays()
+        validity = None if flags is None else bits_of(flags[as_vector(positions)])
+        buffers = [validity, *map(pa.py_buffer, reversed(arrays))]
+        return pa.Array.from_buffers(self._kind, len(positions), buffers)
 
 
 def _rows_of_bytes(chunk: Any) -> Any:
-    _, *offsets, data = chunk.buffers()
-    data, start, stop = (
-        np.frombuffer(data or b"", np.uint8),
-        chunk.offset,
-        chunk.offset + len(chunk),
-    )
+    _, *offsets, buffer = chunk.buffers()
+    data, first, count = np.frombuffer(buffer or b"", np.uint8), chunk.offset, len(chunk)
     if not offsets:
         width = chunk.type.byte_width
-        return data[start * width : stop * width].reshape(-1, width)
+        return data[first * width : (first + count) * width].reshape(count, width)
     dtype = np.int64 if chunk.type in _WIDE_TEXT.values() else np.int32
-    bounds = np.frombuffer(offsets[0], dtype, stop + 1)[start:].astype(np.int64, copy=False)
-    stored = Segments(data, bounds)
-    return ragged_of(
-        stored.span(0, len(chunk)) if bounds[0] else Segments(data[: bounds[-1]], bounds)
-    )
+    bounds = np.frombuffer(offsets[0], dtype, first + count + 1)[first:]
+    # Those of a slice do not start at 0. The values before them do no harm to taking rows.
+    return ragged_of(Segments(data[: bounds[-1]], bounds.astype(np.int64, copy=False)))
 
 
-class _Stored:
-    """Pickles as a plain dict. A process that is being started maps the same files."""
-
-    def __init__(self, source: Source, options: Options) -> None:
-        self._source, self._options = source, options
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        columns = {keys: _stored_column(x) for keys, x in self._source.columns.items()}
-        return dict, ({**self._source._asdict(), "columns": columns, "options": [*self._options]},)
+def _stored(source: Source, options: Options) -> dict[str, Any]:
+    columns = {keys: _stored_column(column) for keys, column in source.columns.items()}
+    return {**source._asdict(), "columns": columns, "options": [*options]}
 
 
 def _stored_column(column: Any) -> object:
+    """A process that is being started maps the same files. A pickle that is kept has the data."""
     if isinstance(column, Column):
         return column
     if get_spawning_popen() is None:
@@ -185,6 +188,6 @@ def restored_table_rows(stored: dict[str, Any]) -> Rows:
             return pickle.loads(column[0], buffers=column[1])
         return of_bytes(column) if isinstance(column, bytes) else column
 
-    own = stored["options"]["source"]
+    own = stored["options"]
     columns = {keys: restored(column) for keys, column in own["columns"].items()}
     return table_rows(Source(columns, own["shown"], own["parses_json"]), Options(*own["options"]))

@@ -12,6 +12,7 @@ from .._arrays.segments import offsets_in_numpy
 from .layouts import decoded, fields_of, is_list, is_number, is_present, items_of, lengths_of
 from .values import ArrowValue, KeyValue
 
+_TEXT = (pa.string().id, pa.large_string().id)
 _PYTHON_NUMBERS = (pa.bool_(), pa.int64(), pa.float64())
 # What pyarrow, pandas and datetime raise about a value that they cannot convert.
 _REFUSALS = (pa.ArrowException, ArithmeticError, ValueError, TypeError, NotImplementedError)
@@ -29,6 +30,8 @@ class Style(NamedTuple):
 
 def entries_of(array: Any, style: Style) -> list[Any]:
     kind = array.type
+    if kind.id in _TEXT:
+        return _exactly(array, may_change=False)
     if pa.types.is_dictionary(kind) and _has_few_categories(array):
         categories = np.array([*entries_of(array.dictionary, style), style.number], object)
         codes = array.indices.cast(pa.int64()).fill_null(-1)
@@ -41,14 +44,13 @@ def entries_of(array: Any, style: Style) -> list[Any]:
         return _nested(array, style)
     if isinstance(kind, pa.BaseExtensionType):
         return _of_extension(array, style)
-    return _times_by_numpy(array) or _exactly(array)
+    may_change = pa.types.is_temporal(kind) or pa.types.is_decimal(kind)
+    return _times_by_numpy(array) or _exactly(array, may_change)
 
 
 def _has_few_categories(array: Any) -> bool:
     """Then each is made once, and its rows share it. They must not share a list or a dict."""
-    kind = array.type.value_type
-    is_text = pa.types.is_string(kind) or pa.types.is_large_string(kind)
-    return is_text and 4 * len(array.dictionary) < len(array)
+    return array.type.value_type.id in _TEXT and 4 * len(array.dictionary) < len(array)
 
 
 def _with_gaps(present: list[Any], array: Any, gap: object = None) -> list[Any]:
@@ -126,19 +128,22 @@ def _times_by_numpy(array: Any) -> list[Any] | None:
     return times if is_exact else None
 
 
-def _exactly(array: Any) -> list[Any]:
+def _exactly(array: Any, may_change: bool) -> list[Any]:
     """pyarrow's values, where they give the array back. It cuts some times, and refuses others."""
-    kind = array.type
     try:
         entries: list[Any] = array.to_pylist()
-        if not (pa.types.is_temporal(kind) or pa.types.is_decimal(kind)):
+        if not may_change:
             return entries
-        again = pa.array(entries, kind)
+        again = pa.array(entries, array.type)
     except _REFUSALS:
         if len(array) == 1:
             return [ArrowValue(array)]
         step = math.ceil(len(array) / 16)
-        return [x for n in range(0, len(array), step) for x in _exactly(array.slice(n, step))]
+        return [
+            x
+            for n in range(0, len(array), step)
+            for x in _exactly(array.slice(n, step), may_change)
+        ]
     if not again.equals(array):
         for row, (written, given) in enumerate(zip(again, array, strict=True)):
             entries[row] = entries[row] if written == given else ArrowValue(array.slice(row, 1))

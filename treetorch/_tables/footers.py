@@ -13,7 +13,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 from .._tree.errors import BadArgument, Fault, brief
-from .fields import Options
+from .choosing import Options
 from .layouts import Keys, decoded_type, is_list, is_number, without_structs
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
@@ -143,7 +143,7 @@ def _shared_type(one: Any, other: Any) -> Any:
         return one
     if one == pa.null():
         return other
-    one, other = (_NARROW.get(kind, kind) for kind in map(decoded_type, (one, other)))
+    one, other = (_NARROW.get(kind.id, kind) for kind in map(decoded_type, (one, other)))
     if is_list(one) and is_list(other):
         size, item = getattr(one, "list_size", -1), _shared_type(one.value_type, other.value_type)
         is_alike = item is not None and size == getattr(other, "list_size", -1)
@@ -164,8 +164,8 @@ def _shared_type(one: Any, other: Any) -> Any:
 
 
 _NARROW = {
-    **dict.fromkeys([pa.large_string(), pa.string_view()], pa.string()),
-    **dict.fromkeys([pa.large_binary(), pa.binary_view()], pa.binary()),
+    **dict.fromkeys([pa.large_string().id, pa.string_view().id], pa.string()),
+    **dict.fromkeys([pa.large_binary().id, pa.binary_view().id], pa.binary()),
 }
 
 

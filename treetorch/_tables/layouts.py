@@ -18,25 +18,31 @@ Keys = tuple[Hashable, ...]
 LISTS = (pa.ListType, pa.LargeListType, pa.ListViewType, pa.LargeListViewType, pa.FixedSizeListType)
 
 
+_DTYPES = {
+    pa.from_numpy_dtype(x).id: x
+    for x in map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"])
+}
+
+
 def is_list(kind: Any) -> bool:
     return isinstance(kind, LISTS) and not isinstance(kind, pa.MapType)
 
 
 def is_number(kind: Any) -> bool:
-    return bool(
-        pa.types.is_boolean(kind) or pa.types.is_integer(kind) or pa.types.is_floating(kind)
-    )
+    return kind.id in _DTYPES
 
 
 def decoded_type(kind: Any) -> Any:
     """That of the values of a categorical or run-length column."""
-    is_encoded = pa.types.is_dictionary(kind) or pa.types.is_run_end_encoded(kind)
+    is_encoded = isinstance(kind, (pa.DictionaryType, pa.RunEndEncodedType))
     return decoded_type(kind.value_type) if is_encoded else kind
 
 
 def decoded(array: Any) -> Any:
     """The values of categories and runs, and tensors as lists in lists."""
     kind = array.type
+    if is_number(kind):
+        return array
     if pa.types.is_dictionary(kind):
         return decoded(take(array.dictionary, array.indices))
     if pa.types.is_run_end_encoded(kind):
@@ -170,6 +176,8 @@ class Numbers(NamedTuple):
     @classmethod
     def of_type(cls, kind: Any, shape: tuple[Any, ...] = ()) -> "Numbers | None":
         kind = decoded_type(kind)
+        if is_number(kind):
+            return cls(_DTYPES[kind.id], shape)
         if isinstance(kind, pa.FixedShapeTensorType):
             return cls.of_type(kind.value_type, (*shape, *tensor_shape(kind)))
         if _is_array_of_datasets(kind):
@@ -177,9 +185,7 @@ class Numbers(NamedTuple):
             return stored and cls(stored.dtype, (*shape, *kind.shape))
         if is_list(kind):
             return cls.of_type(kind.value_type, (*shape, getattr(kind, "list_size", None)))
-        if not is_number(kind):
-            return None
-        return cls(pa.array([], kind).to_numpy(zero_copy_only=False).dtype, shape)
+        return None
 
     def gaps_in(self, column: Any) -> Gaps:
         found = set()

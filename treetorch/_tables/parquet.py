@@ -50,7 +50,7 @@ class Parquet(ViewOfRows[dict[Any, Any]]):
         missing: Missing = None,
         shuffle_buffer: int = 100_000,
     ) -> None:
-        from .fields import Options
+        from .choosing import Options
         from .footers import listed_files
 
         options = Options.checked(columns, stack, missing)

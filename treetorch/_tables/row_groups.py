@@ -1,6 +1,5 @@
 """Decoding the row groups of Parquet files, which pyarrow does, into leaves."""
 
-import functools
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -16,7 +15,7 @@ from .._tree.column import Column
 from .._tree.errors import Fault
 from .._views.decoded import DecodedRows, Store
 from .._views.view import Recipe
-from .fields import Fields, Options
+from .choosing import Chooser, Options
 from .footers import File, Listed, Types, blank_columns, chosen_types, stored_columns
 from .layouts import Gaps, Keys, Numbers, contains, without_structs
 
@@ -67,7 +66,7 @@ class _RowGroups(Store):
         self._kinds = types.kinds
         blanks = blank_columns(types.kinds.items())
         require_rows([Column()] * len(blanks))
-        self.fields = Fields(blanks, options, self._has_gaps)
+        self.fields = Chooser(blanks, options, self._has_gaps).fields()
         self.examples = [field.example(blanks) for field in self.fields.fields]
         folder = os.path.commonpath([os.path.dirname(file.path) for file in files])
         self.files = [(os.path.relpath(file.path, folder), str(file.digest)) for file in files]
@@ -185,7 +184,6 @@ def _cut_off(batches: list[Any], rows: int) -> Any:
     return table.slice(0, rows)
 
 
-@functools.lru_cache(256)
 def _may_lack(kind: Any) -> bool:
     numbers = Numbers.of_type(kind)
     if numbers is None:

@@ -14,8 +14,9 @@ from .._rows.selection import index_of
 from .._tree.classes import NumPyArray, derives_from
 from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, brief
-from .fields import Fields, Options, errors_at
-from .layouts import Gaps, Keys, Numbers, take, without_structs
+from .choosing import Chooser, Options
+from .fields import Fields, errors_at
+from .layouts import Gaps, Keys, Numbers, contains, take, without_structs
 from .writing import array_of
 
 # Reads one column. Only the chosen ones are read, so another may be one that Arrow cannot hold.
@@ -39,7 +40,7 @@ class Source(NamedTuple):
                 return False
             return self.shown is None or numbers.gaps_in(self._only_shown(column)).among(which)
 
-        return Fields(self.columns, options, has_gaps, self.parses_json)
+        return Chooser(self.columns, options, has_gaps, self.parses_json).fields()
 
     def copy(self, options: Options) -> Any:
         fields = self.fields(options)
@@ -133,7 +134,9 @@ def _of_objects(entries: list[Any]) -> Any:
     classes = set(map(type, entries)) - {type(None)}
     if all(issubclass(cls, (*_CONVERTED, str, bytes)) for cls in classes):
         with contextlib.suppress(Fault, pa.ArrowException):
-            return array_of(entries, None)
+            array = array_of(entries, None)
+            if not contains(array.type, pa.types.is_map):  # a dict would come back as pairs
+                return array
     return Column(entries)
 
 

@@ -77,7 +77,7 @@ def from_table(
         >>> tt.from_table(frame, stack={"x": ["age", "rooms"]}, missing=-1)
         {'x': tensor([[30, 2], [-1, 5]])}
     """
-    from .fields import Options
+    from .choosing import Options
     from .sources import source_of
 
     options = Options.checked(columns, stack, missing)

@@ -19,6 +19,7 @@ from .._rows.blocks import Blocks
 from .._rows.column import Listed
 from .._rows.kinds import leaf_of
 from .._rows.leaf import Leaf, PaddedLeaf, Question
+from .._rows.ragged import Segmented
 from .._rows.rows import Rows
 from .._rows.selection import Index, rows_at
 from .._tree.classes import NumPyArray
@@ -50,27 +51,29 @@ class DecodedLeaf(ViewLeaf):
 
 
 class Cache:
-    """The blocks that were used last. The stores of one view share one, so it bounds them all."""
+    """The blocks that were used last. The stores of one view share one, so it bounds them all.
+
+    It knows a store by a token alone, so that its memory is freed as soon as the view is dropped.
+    """
 
     def __init__(self, stores: Iterable["Store"]) -> None:
         self.lock = threading.RLock()
-        self.held: dict[tuple[Store, int], list[Any]] = {}  # the least recently used come first
-        self.pools: dict[Store, _Pool] = {}
+        self.held: dict[tuple[object, int], Rows] = {}  # the least recently used come first
+        self.pools: dict[object, _Pool] = {}
         # A buffer may end with a whole block, and a window may reach into one more.
         self.capacity = max(x.buffer + 2 * int(x.counts.max(initial=0)) for x in stores)
         _caches.add(self)
 
-    def make_room(self, store: "Store", blocks: list[int]) -> None:
-        """For those blocks, which count as used in that order. They are not dropped themselves."""
-        wanted = [(store, block) for block in blocks]
-        kept = {key: self.held.pop(key) for key in wanted if key in self.held}
-        cost = sum(own.counts[block] for own, block in [*self.held, *wanted])
-        for own, block in list(self.held):
-            if cost > self.capacity:
-                cost -= own.counts[block]
-                del self.held[own, block]
-                self.pools.pop(own, None)
-        self.held.update(kept)
+    def make_room(self, wanted: list[tuple[object, int]], rows: int) -> None:
+        """For those blocks, which have that many rows. They are not dropped themselves."""
+        spared = set(wanted)
+        others = [key for key in self.held if key not in spared]
+        excess = rows + sum(self.held[key].count for key in others) - self.capacity
+        for key in others:
+            if excess <= 0:
+                break
+            excess -= self.held.pop(key).count
+            self.pools.pop(key[0], None)
 
 
 _caches: weakref.WeakSet[Cache] = weakref.WeakSet()
@@ -107,6 +110,11 @@ class _Pool(NamedTuple):
         return torch.from_numpy(rows + self.shifts.take(slots)) if is_held else None
 
 
+def _joined(pieces: list[Rows]) -> Rows:
+    groups = list(map(list, zip(*[rows.values for rows in pieces], strict=True)))
+    return pooled(groups, pieces[0].structure)[0] if pieces[1:] else pieces[0]
+
+
 class Store(abc.ABC):
     """Rows in blocks of those `counts`, and what decodes them. `blank` are the leaves of none."""
 
@@ -116,7 +124,8 @@ class Store(abc.ABC):
     def __init__(self, counts: NumPyArray, buffer: int, blank: Rows) -> None:
         self.counts, self.buffer, self._blank = counts, buffer, blank
         self.bounds = offsets_in_numpy(counts)
-        self._cache = Cache([self])
+        self._cache, self._token = Cache([self]), object()
+        self._pooled = 0  # the blocks that went into pools since one was made of all
 
     @abc.abstractmethod
     def decode(self, block: int, places: Iterable[int] | None = None) -> list[Any]:
@@ -128,61 +137,57 @@ class Store(abc.ABC):
         for store in stores:
             store._cache = cache
 
-    def resolved(self, wanted: Positions) -> tuple[Rows, Positions]:
+    def loaded(self, wanted: Positions) -> tuple[Rows, Positions]:
         """Rows in memory that have the wanted ones, and where those are among them."""
         if not len(wanted):
             return self._blank, range(0)
         cache = self._cache
         with cache.lock:
-            found = self._in_pool(cache, wanted)
-            if found is not None:
-                return found
+            if (pool := cache.pools.get(self._token)) and (found := pool.find(wanted)) is not None:
+                return pool.rows, found
             rows = as_vector(wanted)
-            # In the order of their last use, so that a buffer which is done is dropped first.
-            numbers = kernels.runs_of(rows, self.bounds[:-1])[::-1]
-            distinct, ages = np.unique(numbers, return_index=True)
-            if self.counts[distinct].sum() > 2 * cache.capacity:
+            backwards = kernels.runs_of(rows, self.bounds[:-1])[::-1]
+            blocks, ages = np.unique(backwards, return_index=True)
+            if self.counts[blocks].sum() > 2 * cache.capacity:
                 return self._block_by_block(rows)
-            blocks = distinct[(-ages).argsort()].tolist()
-            cache.pools.pop(self, None)
-            cache.make_room(self, blocks)
-            for block in distinct.tolist():  # the parts of a row group are read in their order
-                if (self, block) not in cache.held:
-                    cache.held[self, block] = self.decode(block)
-            cache.held.update({(self, x): cache.held.pop((self, x)) for x in blocks})
-            if not isinstance(wanted, range):  # later batches will want the others too
-                blocks = [block for store, block in cache.held if store is self]
-            cache.pools[self] = self._pool_of(cache, sorted(blocks))
-            found = self._in_pool(cache, wanted)
+            cache.pools.pop(self._token, None)
+            del pool  # its blocks may have to make room
+            # In the order of their last use, so that a buffer which is done is dropped first.
+            self._hold(cache, blocks[(-ages).argsort()].tolist())
+            pool = cache.pools[self._token] = self._pool_of(cache, blocks.tolist())
+            found = pool.find(wanted)
             assert found is not None
-            return found
+            return pool.rows, found
 
-    def _in_pool(self, cache: Cache, wanted: Positions) -> tuple[Rows, Positions] | None:
-        pool = cache.pools.get(self)
-        positions = pool and pool.find(wanted)
-        return None if pool is None or positions is None else (pool.rows, positions)
+    def _hold(self, cache: Cache, blocks: list[int]) -> None:
+        keys = [(self._token, block) for block in blocks]
+        cache.make_room(keys, int(self.counts[blocks].sum()))
+        for block in sorted(blocks):  # the parts of a row group are read in their order
+            cache.held[self._token, block] = self._rows_of(cache, block)
+        cache.held.update({key: cache.held.pop(key) for key in keys})
+
+    def _rows_of(self, cache: Cache, block: int) -> Rows:
+        held = cache.held.get((self._token, block))
+        return held or self._blank.like(self.decode(block), int(self.counts[block]))
 
     def _pool_of(self, cache: Cache, blocks: list[int]) -> _Pool:
+        """One of all blocks serves later batches too. It is made when others have cost as much."""
+        self._pooled += len(blocks)
+        if self._pooled >= len(cache.held):
+            self._pooled, blocks = 0, sorted(n for token, n in cache.held if token is self._token)
         counts, starts = self.counts[blocks], self.bounds[blocks]
-        rows = self._joined([cache.held[self, block] for block in blocks], int(counts.sum()))
+        rows = _joined([cache.held[self._token, block] for block in blocks])
         shifts = offsets_in_numpy(counts)[:-1] - starts
         return _Pool(rows, *[np.append(0, x) for x in (starts, starts + counts, shifts)])
 
-    def _joined(self, pieces: list[list[Any]], count: int) -> Rows:
-        if len(pieces) == 1:
-            return self._blank.like(pieces[0], count)
-        return pooled(list(map(list, zip(*pieces, strict=True))), self._blank.structure)[0]
-
     def _block_by_block(self, rows: NumPyArray) -> tuple[Rows, Positions]:
         """For rows of more blocks than may be held. Only those rows are kept of each."""
-        pieces, places = [], np.empty(len(rows), np.int64)
-        done = 0
+        pieces, places = [], []
         for block, own in by_run(rows, self.bounds[:-1]):
-            values = self._cache.held.get((self, block)) or self.decode(block)
             index = rows_at(torch.from_numpy(rows[own] - self.bounds[block]))
-            pieces.append(self._blank.like(values, int(self.counts[block])).take(index))
-            places[own], done = np.arange(done, done + len(own)), done + len(own)
-        return self._joined(pieces, len(rows)), torch.from_numpy(places)
+            pieces.append(self._blank.like(self._rows_of(self._cache, block).take(index), len(own)))
+            places.append(own)
+        return _joined(pieces), torch.from_numpy(np.concatenate(places).argsort())
 
     def per_row(self, place: int, question: Question, index: Index) -> NumPyArray:
         """A question about one whole block, as `Packs` ask it, decodes that leaf alone."""
@@ -191,14 +196,14 @@ class Store(abc.ABC):
             block = int(self.bounds.searchsorted(wanted.start, "right")) - 1
             with self._cache.lock:
                 is_whole = wanted == range(*self.bounds[block : block + 2])
-                if is_whole and (self, block) not in self._cache.held:
+                if is_whole and (self._token, block) not in self._cache.held:
                     leaf = leaf_of(self.decode(block, [place])[0])
                     return leaf.per_row(question, rows_at(range(len(wanted))))
         rows, own = index.derived(self.look_up)
         return rows.leaves[place].per_row(question, own)
 
     def look_up(self, index: Index) -> tuple[Rows, Index]:
-        rows, positions = self.resolved(index.positions(int(self.bounds[-1])))
+        rows, positions = self.loaded(index.positions(int(self.bounds[-1])))
         return rows, index.at(positions, index.cuts)
 
 
@@ -210,6 +215,21 @@ class _StoredLeaf(DecodedLeaf):
     def take(self, index: Index) -> Any:
         rows, own = index.derived(self._store.look_up)
         return rows.leaves[self._place].take(own)
+
+    def padded(self, padding: Padding, among: Positions | None = None) -> Leaf:
+        """The kernel pads a `Ragged` straight from the blocks."""
+        if not isinstance(self.model, Segmented):
+            return super().padded(padding, among)
+        self.model.padded(padding)  # what does not suit any row is refused at once
+        padded: weakref.WeakKeyDictionary[Rows, Leaf] = weakref.WeakKeyDictionary()
+
+        def take_padded(index: Index) -> object:
+            rows, own = index.derived(self._store.look_up)
+            if rows not in padded:
+                padded[rows] = rows.leaves[self._place].padded(padding, range(0))
+            return padded[rows].take(own)
+
+        return PaddedLeaf(self, padding, take_padded)
 
     def per_row(self, question: Question, index: Index) -> NumPyArray:
         return self._store.per_row(self._place, question, index)
@@ -230,8 +250,8 @@ class DecodedRows(ViewRows):
         rows.blocks = Blocks(store.bounds, store.counts, groups, store.buffer, (store,))
         return rows  # type: ignore[no-any-return]
 
-    def resolved(self, positions: Positions) -> tuple[Rows, Positions]:
-        return self.store.resolved(positions)
+    def loaded(self, positions: Positions) -> tuple[Rows, Positions]:
+        return self.store.loaded(positions)
 
     def _copy(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
         rows, own = self.store.look_up(index)

@@ -112,8 +112,7 @@ def _chained_rows(parts: Sequence[Rows]) -> Rows:
     groups, structure = flatten_many(list(map(_blank_tree, alike)), classifier.are_columns, ROWS)
     by_path = [dict(zip(leaf_paths(x.structure), x.leaves, strict=True)) for x in alike]
 
-    # Leaves with the same shards get the same bounds, so a batch searches those only once.
-    bounds_of = functools.cache(_Bounds)
+    join = end_to_end()
 
     def chain(path: Path, blanks: Group) -> Leaf:
         own = [leaves[path] for leaves in by_path]
@@ -123,7 +122,7 @@ def _chained_rows(parts: Sequence[Rows]) -> Rows:
         if not first.has_rows:
             return leaf_of(first.join(blanks, None))
         leaf = _Chained(own, bounds)
-        return leaf.for_the_kernels(bounds_of) or leaf
+        return leaf.for_the_kernels(join) or leaf
 
     leaves = each_leaf(structure, chain, leaf_paths(structure), groups)
     rows = ChainedRows.by(Recipe("Shards", list(parts), {}, {}), leaves, structure, bounds.count)
@@ -168,8 +167,6 @@ class ChainedRows(ViewRows):
 
     @functools.cached_property
     def _shortcut(self) -> "_Shortcut | None":
-        if self.blocks is not None:  # the data beneath them changes from plan to plan
-            return None
         views = [rows for rows in self.recipe.sources if rows.count]
         sources = [rows.resolved(range(0))[0] for rows in views]
         if sources == views:
@@ -238,6 +235,18 @@ def pooled(
     return PooledRows.of(leaves, structure, bounds.count), counts
 
 
+def end_to_end() -> Callable[[list[Any]], Leaf]:
+    """What makes one leaf of arrays, or of `Ragged`s. Those with like parts share one search."""
+    bounds_of = functools.cache(_Bounds)
+
+    def join(values: list[Any]) -> Leaf:
+        parts = list(map(leaf_of, values))
+        bounds = bounds_of(tuple(part.count() for part in parts))
+        return _Sharded(parts, bounds, None, promotes=True)
+
+    return join
+
+
 class _Found(NamedTuple):
     shards: list[tuple[int, Index]]  # the rows to take of each
     order: Index | None  # what puts their join in order, unless it is already
@@ -289,7 +298,7 @@ class _Chained(ViewLeaf):
         else:
             self.model = leaf_of(chained([leaf.value for leaf in blanks]))
 
-    def for_the_kernels(self, bounds_of: Callable[[tuple[int, ...]], _Bounds]) -> Leaf | None:
+    def for_the_kernels(self, join: Callable[[list[Any]], Leaf]) -> Leaf | None:
         """The same rows, if all parts are arrays or `Ragged`s of one dtype, or shards of such."""
         pairs = zip(self.parts, self._bounds.counts, strict=True)
         nested = [x.parts if type(x) is _Sharded else [x] for x, count in pairs if count]
@@ -298,7 +307,7 @@ class _Chained(ViewLeaf):
             return None
         if len({leaf.arrays()[0].dtype for leaf in parts}) > 1:
             return None
-        return _Sharded(parts, bounds_of(tuple(x.count() for x in parts)), None, promotes=True)
+        return join([leaf.value for leaf in parts])
 
     def take(self, index: Index) -> Any:
         shards, order = index.derived(self._bounds.look_up)

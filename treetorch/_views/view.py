@@ -93,7 +93,7 @@ class Recipe(NamedTuple):
 
     view: str
     sources: list[Rows]
-    options: dict[str, Any]
+    options: dict[str, Any] | Callable[[], dict[str, Any]]  # a function, if they take long to make
     terms: dict[str, Any]
 
 
@@ -139,6 +139,7 @@ class ViewRows(Rows):
 
     def stored(self) -> dict[str, Any]:
         view, sources, options, _ = self.recipe
+        options = options() if callable(options) else options
         return {"view": view, "sources": [x.stored() for x in sources], "options": options}
 
 

@@ -1,6 +1,5 @@
 """A tree as a map-style dataset."""
 
-import copyreg
 import functools
 from collections.abc import Sequence
 from typing import Any, TypeVar
@@ -15,9 +14,7 @@ from .._rows.rows import Rows, TreeOrView, rows_of_data
 from .._rows.selection import index_of
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import unnamed, verb
-from .._views.decoded import DecodedRows
-from .._views.shards import ChainedRows, PooledRows
-from .._views.view import HoldsRows, SelectedRows, ViewRows
+from .._views.view import HoldsRows
 from ._consumers import UnlessPassedOn
 
 T = TypeVar("T")
@@ -77,8 +74,7 @@ def _reduce_rows(rows: Rows) -> tuple[Any, ...]:
     return getattr, (holder, "_rows")
 
 
-for _class in (Rows, ViewRows, ChainedRows, PooledRows, SelectedRows, DecodedRows):
-    copyreg.pickle(_class, _reduce_rows)
+Rows.__reduce__ = _reduce_rows  # type: ignore[assignment, method-assign]
 
 
 def dataset_of(tree: T) -> TreeDataset[T]:

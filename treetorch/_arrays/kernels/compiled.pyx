@@ -23,6 +23,8 @@ import numpy
 import torch
 
 from ..._tree import torch_private
+from ..._tree.classes import SCALAR_TYPES
+from ..._tree.column import Column as ColumnClass
 from ..kernels import ShardTable as ShardTableClass
 
 cdef extern from *:

@@ -1,3 +1,6 @@
+cdef object Column = ColumnClass
+
+
 def gather(list leaves, idx, int64_t total):
     declined = []
     return gather_span(leaves, idx, total, 0, INT64_MAX, True, declined), declined
@@ -65,10 +68,32 @@ cdef list gather_span(
         elif type(leaf) is ShardTable and not is_basic:  # however long: torch would copy it twice
             if locate_sharded_rows(leaf, &source, positions):
                 result = gather_leaf(leaf.model[0], &source, positions, can_grow)
+        elif type(leaf) is Column and not is_basic:
+            result = gather_entries(leaf, total, positions)
         if result is None:
             declined.append(place)
         results[place] = result
     return results
+
+
+cdef gather_entries(column, int64_t total, Positions positions):
+    """None unless they are all text, numbers or None, which need no copy."""
+    cdef list entries = [None] * positions.count
+    cdef int64_t place
+    cdef PyTypeObject* known = Py_TYPE(None)
+    if PySequence_Fast_GET_SIZE(column) != total:
+        return None
+    cdef PyObject** items = PySequence_Fast_ITEMS(column)
+    for place in range(positions.count):  # the misses of the cache then overlap
+        prefetch(items[positions.rows[place]])
+    for place in range(positions.count):
+        entries[place] = <object>items[positions.rows[place]]
+    for entry in entries:
+        if Py_TYPE(entry) != known and entry is not None:
+            if type(entry) not in SCALAR_TYPES:
+                return None
+            known = Py_TYPE(entry)
+    return Column(entries)
 
 
 cdef view_of(leaf, idx):

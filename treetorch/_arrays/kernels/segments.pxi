@@ -65,6 +65,10 @@ cdef bint locate_segments(
     cdef int64_t place, row, start, stop, length
     cdef int64_t cut[2]
     cdef bint is_sharded = positions.shards != NULL
+    for place in range(positions.count):  # the misses of the cache then overlap
+        offsets = &shards[2 * positions.shards[place] + 1 if is_sharded else 1]
+        row = positions.own_rows[place] if is_sharded else positions.rows[place]
+        prefetch(offsets.data + row * offsets.step)
     for place in range(positions.count):
         values = &shards[2 * positions.shards[place] if is_sharded else 0]
         offsets, row = values + 1, positions.own_rows[place] if is_sharded else positions.rows[place]

@@ -33,9 +33,10 @@ cdef LocatedShards located_shards(leaf, Positions positions):
     if not positions.find_shards(leaf.bounds, located.count):
         return None
     cdef int64_t place, which, width = len(located.arrays) // located.count
-    for place in range(positions.count):
+    cdef bint checks_all = located.count <= positions.count
+    for place in range(located.count if checks_all else positions.count):
         for which in range(width):
-            shard = &located.shards[positions.shards[place] * width + which]
+            shard = &located.shards[(place if checks_all else positions.shards[place]) * width + which]
             if shard.words[0][0] != shard.seen[0] or shard.words[1][0] != shard.seen[1]:
                 leaf.located = None
                 return None
