@@ -1,15 +1,18 @@
-"""What users pickle. `python tests/stored.py FILE` writes the fixture of a new version."""
+"""What users pickle. In `fixtures`, `python ../stored.py FILE` writes a new version."""
 
 import collections
 import functools
 import itertools
 import pickle
 import sys
+from unittest import mock
 
 import numpy as np
 import optree
+import pyarrow as pa
 import torch
 from corpus import KINDS, Pair, Registered
+from helpers import FIXTURES
 from tensordict import NonTensorStack, TensorDict
 from torch.utils import _pytree
 
@@ -19,6 +22,7 @@ A = torch.arange(12.0).view(6, 2)
 B = torch.arange(6)
 # Pickle cannot name the class of a mapping proxy.
 PICKLABLE = [kind for kind in KINDS if kind.name != "proxy"]
+MAPS = pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8()))
 MODULES = (tt, tt.tree, tt.func, tt.data, tt.distributed, tt.utils, tt.compat)
 
 
@@ -101,6 +105,43 @@ def views():
     return [subset, packs, tt.data.Shards([tt.data.Windows(x, 2) for x in (subset, documents())])]
 
 
+# Of the files in `fixtures/parquet_v1`. The one row group of `large` is decoded in two parts.
+VIEWS_OF_FILES = {
+    "rows": lambda: files("small"),
+    "packs": lambda: tt.data.Packs(files("small"), 16),
+    "windows": lambda: tt.data.Windows(tt.data.Subset(files("small"), slice(5, None, 2)), 2),
+    "parts": lambda: files("large"),
+}
+
+
+def files(name):
+    return tt.data.Parquet(FIXTURES / "parquet_v1" / name, ["n", "ids"], shuffle_buffer=25)
+
+
+def loader_of_files(name, rank, world_size, state=None):
+    options = {"shuffle": True, "seed": 5, "rank": rank, "world_size": world_size}
+    loader = tt.BatchLoader(VIEWS_OF_FILES[name](), 2, **options)
+    if state is not None:
+        loader.load_state_dict(state)
+    return loader
+
+
+def rest_of_files(name, state):
+    """For each of 2 ranks: the rows of the rest of the epoch, and those of the next."""
+    loaders = [loader_of_files(name, rank, 2, state) for rank in range(2)]
+    epochs = [[tt.cat(loader) for _ in range(2)] for loader in loaders]
+    return [[tt.tree.leaves(getattr(x, "data", x)["n"])[0].tolist() for x in own] for own in epochs]
+
+
+def tables():
+    """The path of the files is relative, so it must run in `fixtures`."""
+    table = pa.table({"n": [1, None], "t": pa.array([1, 0], pa.time64("ns")), "m": MAPS})
+    with mock.patch("os.path.abspath", str):
+        parquet = tt.data.Parquet("parquet_v1/small", ["n", "text"], shuffle_buffer=25)
+    loader = after_two_steps(tt.BatchLoader(parquet, 4, shuffle=True, seed=1))
+    return [tt.from_table(table), tt.from_table(table, missing=-1, copy=False), loader]
+
+
 def noisy(batch, generator):
     return batch["x"] + torch.randint(99, (), generator=generator), batch["ids"]
 
@@ -156,6 +197,7 @@ def everything():
         "packed": tt.index(views()[1], [0]),
         "pad that truncates": tt.Pad(-1, truncate=2, keep="end", dtype=torch.int8, mask="seen"),
         "fed loader": fed_loader(),
+        "tables": tables(),
         "torch structure": _pytree.tree_structure(registered()),
         "optree structure": optree.tree_structure(registered(), namespace=tt.NAMESPACE),
         "public": {

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import weakref
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -74,7 +75,7 @@ def test_few_row_groups_are_in_memory_at_once(folder, monkeypatch):
     held, decode = [], row_groups._RowGroups.decode
 
     def watched(store, *arguments):
-        held.append(sum(own.counts[block] for own, block in store._cache.held))
+        held.append(sum(rows.count for rows in store._cache.held.values()))
         return decode(store, *arguments)
 
     monkeypatch.setattr(row_groups._RowGroups, "decode", watched)
@@ -83,6 +84,15 @@ def test_few_row_groups_are_in_memory_at_once(folder, monkeypatch):
         assert sorted(flat(numbers(tt.BatchLoader(view, 8, shuffle=True)))) == list(range(ROWS))
         tt.index(view, torch.randperm(ROWS))
     assert 40 <= max(held) <= 120
+
+
+@pytest.mark.parametrize("wrap", [lambda view: view, lambda view: Packs(view, 16)])
+def test_its_memory_is_freed_without_the_collector(folder, wrap):
+    view = Parquet(folder)
+    list(tt.BatchLoader(wrap(view), 8, shuffle=True, pad=0))
+    cache = weakref.ref(view._rows.store._cache)
+    del view
+    assert cache() is None
 
 
 @pytest.mark.parametrize("world_size", [1, 3])
@@ -228,7 +238,7 @@ def test_a_large_row_group_is_decoded_in_parts(tmp_path, monkeypatch, wrap):
         assert tt.index(Parquet(tmp_path, shuffle_buffer=50), row)["text"] == f"row {row}"
 
 
-@pytest.mark.parametrize("name", ["rows", "packs", "parts"])
-def test_a_stored_state_still_resumes(name, monkeypatch):
+@pytest.mark.parametrize("name", stored.VIEWS_OF_FILES)
+def test_a_stored_state_still_resumes(name):
     expected = json.loads((FIXTURES / "loader_state_v6.json").read_text())[name]
     assert stored.rest_of_files(name, expected["state"]) == expected["ranks"]

@@ -23,8 +23,15 @@ import treetorch as tt
 pytestmark = pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 
 
-@pytest.fixture(scope="module", params=[*(f"v{n}" for n in range(1, 12)), "now"])
-def loaded(request):
+@pytest.fixture(scope="module")
+def among_the_fixtures():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(FIXTURES)
+        yield
+
+
+@pytest.fixture(scope="module", params=[*(f"v{n}" for n in range(1, 13)), "now"])
+def loaded(request, among_the_fixtures):
     if request.param == "now":
         return pickle.loads(pickle.dumps(stored.everything()))
     if torch.__version__ < "2.13":
@@ -64,6 +71,16 @@ def test_datasets(loaded):
         kind.check(list(loader)[1], A[4:], B[4:])
     tt.tree.assert_close(loaded["dataset"][1:3], tt.index(stored.rows(), slice(1, 3)))
     assert loaded["dataset of a TensorDict"][1]["name"] == "b"
+
+
+def test_tables(loaded):
+    if "tables" not in loaded:  # they came with version 12
+        pytest.skip("not in this version")
+    (tree, view, loader), expected = loaded["tables"], stored.tables()
+    assert tree == expected[0] and type(tree["m"][0][0]) is tt.data.KeyValue
+    tt.tree.assert_close(tt.index(view, [1, 0]), tt.index(expected[1], [1, 0]))
+    assert loader.state_dict() == expected[2].state_dict()
+    tt.tree.assert_close(list(loader), list(expected[2]))
 
 
 def is_of_torchs_shuffle(loaded):
