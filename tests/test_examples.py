@@ -3,6 +3,7 @@
 import importlib
 import re
 
+import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -134,3 +135,21 @@ def test_augmentation_resumes_within_an_epoch_to_the_same_losses(run, tmp_path):
     unbroken = run("augmentation", tmp_path / "unbroken", 300)
     assert stopped.splitlines()[:-1] + resumed.splitlines() == unbroken.splitlines()
     assert "step 60" not in resumed and number_after("test accuracy", unbroken) > 90
+
+
+def test_tabular(run, tmp_path):
+    output = run("tabular", tmp_path)
+    assert (
+        number_after("error of the model", output) < number_after("error of the mean", output) / 3
+    )
+    predictions = pq.read_table(tmp_path / "predictions.parquet")
+    given = pyarrow.csv.read_csv(tmp_path / "rentals.csv")
+    assert predictions["day"].equals(given["day"]) and predictions["docks"].equals(given["docks"])
+    assert predictions["docks"].null_count > 100
+
+
+def test_packs_of_parquet_files_on_two_ranks(tmp_path):
+    output = run_python(*ON_TWO_RANKS, EXAMPLES / "parquet_packs.py", tmp_path)
+    assert number_after("last loss", output) < number_after("first loss", output) - 1.5
+    lengths = tt.from_table(pq.read_table(tmp_path))["input_ids"].lengths()
+    assert number_after("tokens seen", output) == lengths.sum()
