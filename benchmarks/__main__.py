@@ -89,6 +89,15 @@ def feeding():
     }
 
 
+def large_tables(results):
+    measured = printed_by("large_tables")
+    return {
+        "tables against others": report.others_table(results),
+        "workers": report.workers_table(measured["workers"]),
+        "large tables": report.files_table(measured["epochs"]),
+    }
+
+
 def print_costs(rounds):
     torch.set_num_threads(1)
     ours, base = map(costs.import_times(rounds).get, ("treetorch", "torch"))
@@ -128,6 +137,8 @@ def run(part, options):
         sections["views at scale"] = report.cost_table("Work", views.at_scale())
     if part == "feeding" and not options.only:
         sections.update(feeding())
+    if part == "tables" and not options.only:
+        sections.update(large_tables(results))
     print(*sections.values(), report.detail_table(results), sep="\n\n", end="\n\n")
     if options.write_docs:
         report.write_docs(sections)

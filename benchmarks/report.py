@@ -110,6 +110,31 @@ def cold_table(cold):
     return table(["Work", "Time", *peers], rows)
 
 
+def others_table(results):
+    def speedup(times, name):
+        return f"{times[name] / times[OURS]:.2f}x"
+
+    rows = [
+        [one.case.name, name, speedup(one.one_thread, name), speedup(one.default_threads, name)]
+        for one in results
+        for name in one.case.others
+    ]
+    return table(["Work", "Contender", "Speed-up", "All threads"], rows)
+
+
+def workers_table(workers):
+    rows = [[count, *map(size, sizes)] for count, sizes in workers.items()]
+    return table(["Rows", "`copy=False`", "The copy"], rows)
+
+
+def files_table(epochs):
+    rows = [
+        [name, f"{stored / 1e9:.2f} GB", f"{count:,}", duration(time), size(most)]
+        for name, (stored, count, time, most) in epochs.items()
+    ]
+    return table(["Data", "Files", "Rows", "Time", "Most memory"], rows)
+
+
 def fixed_cost_table(costs):
     cells = [(f"`{verb}`", duration(time)) for verb, time in costs.items()]
     rows = [sum(cells[start : start + 4], ()) for start in range(0, len(cells), 4)]

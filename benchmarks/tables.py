@@ -140,11 +140,17 @@ def parquet(what, make, rows, group, **options):
             pq.write_table(make(rows // 4, number * rows // 4), file, row_group_size=group)
         return files
 
-    def stream():
-        rows = datasets.IterableDataset.from_parquet(written(), cache_dir=scratch().name)
-        for batch in rows.shuffle(seed=0, buffer_size=100_000).with_format("arrow").iter(BATCH):
-            yield from tt.iter_batches(tt.from_table(batch), BATCH, **options)
+    def stream(form):
+        opened = datasets.IterableDataset.from_parquet(written(), cache_dir=scratch().name)
+        return opened.shuffle(seed=0, buffer_size=100_000).with_format(form).iter(BATCH)
 
+    def of_arrow():
+        return (next(by_hand(batch)()) for batch in stream("arrow"))
+
+    # Its tensors of uneven lists come unpadded, so for those only the Arrow format is comparable.
+    streams = {"a stream of datasets, as Arrow tables": of_arrow}
+    if not options:
+        streams["a stream of datasets, as tensors"] = lambda: stream("torch")
     return Case(
         f"shuffled epoch of `Parquet`, {what} in row groups of {group:,}, batch {BATCH}",
         lambda: epoch_of(tt.data.Parquet(written()), **options),
@@ -154,9 +160,9 @@ def parquet(what, make, rows, group, **options):
             ),
             "the whole table first, by hand": lambda: by_hand(pq.read_table(written()))(),
         },
-        others={"a stream of datasets": stream} if rows <= 400_000 else {},
+        others=streams,
         summary=in_order,
-        most_rounds=5,
+        most_rounds=3,
     )
 
 
@@ -166,6 +172,7 @@ def cases():
     text = reviews(400_000)
     yield view("400,000 reviews", text)
     yield view("400,000 reviews in chunks of 1,000", in_chunks(text, 1000))
+    yield view("400,000 reviews without their texts", text.drop_columns(["shop", "text"]))
     yield view("400,000 texts alone", text.select(["row", "text"]))
     yield view(
         "100,000 padded documents in chunks of 1,000", in_chunks(documents(100_000), 1000), pad=0
