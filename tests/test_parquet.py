@@ -88,6 +88,18 @@ def test_what_stands_for_files(folder):
         Parquet(folder / "empty")
 
 
+def test_a_folder_that_cannot_be_read_is_not_passed_over(folder, monkeypatch):
+    def listdir(path, listdir=os.listdir):
+        if path.endswith("locked"):
+            raise PermissionError(path)
+        return listdir(path)
+
+    (folder / "locked").mkdir()
+    monkeypatch.setattr(os, "listdir", listdir)
+    with pytest.raises(PermissionError, match="locked"):
+        Parquet(folder)
+
+
 def test_the_folders_of_a_partitioned_table_give_columns(tmp_path):
     table = pa.table({"x": [1, 2, 3], "year": [2024, 2023, 2024], "city": ["a b", None, "c/d"]})
     pq.write_to_dataset(table, tmp_path, ["year", "city"])

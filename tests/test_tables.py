@@ -469,6 +469,13 @@ def test_there_and_back_without_a_schema(column):
     assert tt.to_table(pickle.loads(pickle.dumps(tt.from_table(table)))).equals(table)
 
 
+def test_an_entry_that_contains_itself():
+    entry = [1]
+    entry += [entry, entry]
+    tree_error(lambda: tt.to_table({"x": tt.Column([entry])}), "cycle", path=("x",))
+    assert tt.from_table(pd.DataFrame({"x": [entry, []]}))["x"][0] is entry
+
+
 def test_a_frame_of_pandas_there_and_back():
     frame = pd.DataFrame(
         {

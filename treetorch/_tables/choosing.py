@@ -19,14 +19,7 @@ from .._tree.nodes.base import ROWS
 from .._tree.structure import Structure
 from .entries import Style
 from .fields import Arrays, Entries, Field, Fields, Matrix, errors_at
-from .layouts import (
-    Gaps,
-    Keys,
-    Numbers,
-    decoded_type,
-    is_list,
-    name_clash,
-)
+from .layouts import Gaps, Keys, Numbers, decoded_type, is_list, name_clash
 
 # Whether the column at those keys has any of those gaps.
 HasGaps = Callable[[Keys, Numbers, Gaps], bool]
@@ -216,7 +209,6 @@ def _missing_of(options: Options, paths: list[Keys]) -> dict[Keys, _Missing]:
     ordered, structure = _as_tree(paths)
     found = {}
     for keys, (_, match) in zip(ordered, matches("missing", named, structure), strict=True):
-        found[keys] = (
-            _Missing.of(named[match.name], match.depth == len(keys)) if match else _Missing()
-        )
+        fill, depth = (named[match.name], match.depth) if match else (None, 0)
+        found[keys] = _Missing.of(fill, is_own=depth == len(keys))
     return found

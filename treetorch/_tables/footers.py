@@ -19,6 +19,10 @@ from .layouts import Keys, decoded_type, is_list, is_number, without_structs
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _DIGESTED = 2**16  # bytes before the footer, which by itself may miss that rows were reordered
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
+_NARROW = {
+    **dict.fromkeys([pa.large_string().id, pa.string_view().id], pa.string()),
+    **dict.fromkeys([pa.large_binary().id, pa.binary_view().id], pa.binary()),
+}
 
 # The path of a file, and the values that the names of its folders give to columns.
 Listed = tuple[str, dict[str, Any]]
@@ -34,13 +38,7 @@ def listed_files(given: Any) -> list[Listed]:
 
 def _files_in(folder: Path) -> list[Listed]:
     """Writers keep their logs and unfinished files under names that start with a dot or a `_`."""
-    found = sorted(
-        os.path.join(parent, name)
-        for parent, _, names in os.walk(folder, followlinks=True)
-        for name in names
-        if name.lower().endswith(_SUFFIXES)
-        and not any(x[0] in "._" for x in Path(parent, name).relative_to(folder).parts)
-    )
+    found = sorted(_walk(str(folder)))
     if not found:
         raise BadArgument(ValueError, f"{str(folder)!r} has no file that ends in .parquet.")
     paths, base = [Path(path).as_posix() for path in found], folder.as_posix()
@@ -48,6 +46,16 @@ def _files_in(folder: Path) -> list[Listed]:
         fragments = ds.dataset(paths, partitioning="hive", partition_base_dir=base).get_fragments()
     values = [ds.get_partition_keys(fragment.partition_expression) for fragment in fragments]
     return list(zip(found, values, strict=True))
+
+
+def _walk(folder: str) -> Iterator[str]:
+    """Unlike `os.walk`, it does not pass over a folder that it may not read."""
+    for name in os.listdir(folder):
+        path = os.path.join(folder, name)
+        if name[0] not in "._" and os.path.isdir(path):
+            yield from _walk(path)
+        elif name[0] not in "._" and name.lower().endswith(_SUFFIXES):
+            yield path
 
 
 class File:
@@ -161,12 +169,6 @@ def _shared_type(one: Any, other: Any) -> Any:
         fields = {field.name: _shared_type(field.type, others[field.name]) for field in one}
         return None if None in fields.values() else pa.struct(fields)
     return one if one == other else None
-
-
-_NARROW = {
-    **dict.fromkeys([pa.large_string().id, pa.string_view().id], pa.string()),
-    **dict.fromkeys([pa.large_binary().id, pa.binary_view().id], pa.binary()),
-}
 
 
 def blank_columns(kinds: Iterable[tuple[Hashable, Any]]) -> dict[Keys, Any]:

@@ -15,6 +15,8 @@ from .layouts import is_number, take
 from .values import ArrowValue
 
 _UNITS = ("s", "ms", "us", "ns")
+# The classes whose instances all have one type in Arrow, unlike those with a zone or a unit.
+_ONE_SORT = {bool, int, float, str, bytes, datetime.date, datetime.timedelta}
 
 
 def unwritable(detail: str) -> Fault:
@@ -72,9 +74,9 @@ def _signs_agree(one: Any, other: Any) -> bool:
 
 def of_scalars(entries: list[Any], kind: Any) -> Any:
     """pyarrow would coerce a mix to the type of the first, so each sort is converted by itself."""
-    if set(map(type, entries)) <= {type(None)}:
+    if not (classes := set(map(type, entries)) - {type(None)}):
         return pa.nulls(len(entries), kind)
-    if len(classes := set(map(type, entries)) - {type(None)}) == 1 and classes < _ONE_SORT:
+    if len(classes) == 1 and classes < _ONE_SORT:
         return conformed(_of_one_sort(entries, classes.pop(), kind), kind)
     rows: dict[object, list[int]] = defaultdict(list)
     for row, entry in enumerate(entries):
@@ -89,9 +91,6 @@ def of_scalars(entries: list[Any], kind: Any) -> Any:
     places[[row for own in rows.values() for row in own]] = range(sum(map(len, arrays)))
     joined = pa.concat_arrays([pa.nulls(0, kind), *[conformed(array, kind) for array in arrays]])
     return take(joined, pa.array(places, mask=places < 0))
-
-
-_ONE_SORT = {bool, int, float, str, bytes, datetime.date, datetime.timedelta}
 
 
 def is_gap(entry: object) -> bool:
@@ -123,19 +122,14 @@ def _of_one_sort(entries: list[Any], cls: type, kind: Any) -> Any:
         return times.view(pa.timestamp(times.type.unit, first.tzinfo)) if is_zoned else times
     if package_of(cls) == "pandas":  # a period or an interval
         return pa.array(importlib.import_module("pandas").array(entries))
+    # These units reach further than the microseconds that pyarrow would choose.
+    is_coarse = cls is datetime.timedelta and kind in (pa.duration("s"), pa.duration("ms"))
+    if is_coarse and (array := pa.array(entries, kind)).to_pylist() == entries:
+        return array
     try:
-        # A schema's unit may reach further than microseconds, and its zone may have no name.
-        is_guided = issubclass(cls, datetime.timedelta) and kind and pa.types.is_duration(kind)
-        if is_guided and kind.unit != "ns":
-            return _durations(entries, kind)
         return _in_one_piece(pa.array(entries))
     except OverflowError:
         return pa.array(entries, pa.uint64())
-
-
-def _durations(entries: list[Any], kind: Any) -> Any:
-    array = pa.array(entries, kind)
-    return array if array.to_pylist() == entries else pa.array(entries)
 
 
 def _in_one_piece(array: Any) -> Any:

@@ -17,7 +17,7 @@ from .._tree.errors import BadArgument, Fault, brief
 from .choosing import Chooser, Options
 from .fields import Fields, errors_at
 from .layouts import Gaps, Keys, Numbers, contains, take, without_structs
-from .writing import array_of
+from .writing import array_of, finite
 
 # Reads one column. Only the chosen ones are read, so another may be one that Arrow cannot hold.
 Reader = Callable[[], Any]
@@ -134,7 +134,7 @@ def _of_objects(entries: list[Any]) -> Any:
     classes = set(map(type, entries)) - {type(None)}
     if all(issubclass(cls, (*_CONVERTED, str, bytes)) for cls in classes):
         with contextlib.suppress(Fault, pa.ArrowException):
-            array = array_of(entries, None)
+            array = array_of(finite(entries), None)
             if not contains(array.type, pa.types.is_map):  # a dict would come back as pairs
                 return array
     return Column(entries)

@@ -1,7 +1,7 @@
 """From leaves to Arrow columns: with exact values, and in a schema's types if there is one."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from .._arrays.segments import Segments, offsets_in_numpy
 from .._rows.leaf import Leaf
 from .._rows.ragged import Ragged
 from .._rows.rows import as_rows
-from .._tree.builds import flatten
+from .._tree.builds import are_scalars, flatten
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import BadArgument, Fault, brief
 from .._tree.nodes.base import RESHAPE
@@ -41,8 +41,10 @@ class Lists(NamedTuple):
 
     items: Any
     lengths: NumPyArray
-    is_present: NumPyArray | None = None
-    default: str = "list"  # the sort of list that they make, unless a schema says
+    is_present: NumPyArray | None
+    # Unless a schema says: their type, from that of the items, and whether they are maps instead.
+    type_of: Callable[[Any], Any]
+    is_map: bool = False
 
 
 def write_table(tree: object, schema: Any) -> Any:
@@ -52,7 +54,7 @@ def write_table(tree: object, schema: Any) -> Any:
 
     def values_of(leaf: Leaf) -> Any:
         if not (arrays := leaf.arrays()):
-            return list(leaf.value) if leaf.has_rows else [leaf.value] * rows.count
+            return finite(list(leaf.value)) if leaf.has_rows else [leaf.value] * rows.count
         return _of_segments(Segments(*arrays)) if arrays[1:] else _on_host(arrays[0])
 
     def nest(structure: Structure, leaves: Iterator[Any]) -> Any:
@@ -68,6 +70,16 @@ def write_table(tree: object, schema: Any) -> Any:
     return pa.Table.from_arrays(list(columns.values()), schema=schema)
 
 
+def finite(entries: list[Any]) -> list[Any]:
+    """The walk refuses entries that contain themselves, which would be taken apart for ever."""
+    if not are_scalars(entries):
+        try:
+            flatten(entries, None, RESHAPE)
+        except Fault as fault:
+            raise Fault(fault.problem, fault.detail) from None  # its path counts the rows
+    return entries
+
+
 def _on_host(array: Array) -> NumPyArray:
     """A copy, since Arrow takes its memory to be constant."""
     refuse_masked([array])
@@ -80,7 +92,7 @@ def _on_host(array: Array) -> NumPyArray:
 
 
 def _of_segments(stored: Segments) -> Lists:
-    return Lists(_on_host(stored.values), np.diff(_on_host(stored.offsets)), None, "large")
+    return Lists(_on_host(stored.values), np.diff(_on_host(stored.offsets)), None, pa.large_list)
 
 
 def _columns(records: Records, fields: Any) -> dict[str, Any]:
@@ -126,7 +138,7 @@ def _taken_apart(values: Any, kind: Any) -> Any:
         if values.ndim > 1:
             rows, size, *shape = values.shape
             items = values.reshape(rows * size, *shape)
-            return Lists(items, np.full(rows, size), None, str(size))
+            return Lists(items, np.full(rows, size), None, lambda item: pa.list_(item, size))
         if values.dtype.names:
             return Records({name: values[name] for name in values.dtype.names}, len(values))
         values = values.tolist() if values.dtype == object else values
@@ -186,14 +198,14 @@ def _of_entries(entries: list[Any], kind: Any) -> Any:
     if isinstance(kind, pa.FixedSizeListType):  # a missing list takes up its size too
         lengths[~is_present] = kind.list_size
         present = [[None] * kind.list_size if entry is None else entry for entry in entries]
-    if (
-        all(map(is_number_sequence, present))
-        and len({(x.dtype, x.shape[1:]) for x in present}) == 1
-    ):
-        return Lists(np.concatenate(present), lengths, is_present, "large")
+    are_arrays = all(map(is_number_sequence, present))
+    if are_arrays and len({(array.dtype, array.shape[1:]) for array in present}) == 1:
+        return Lists(np.concatenate(present), lengths, is_present, pa.large_list)
     items = list(chain.from_iterable(present))
-    is_map = bool(items) and set(map(type, items)) == {KeyValue}
-    return Lists(items, lengths, is_present, "map" if is_map else "list")
+    is_map = set(map(type, items)) == {KeyValue}
+    return Lists(
+        items, lengths, is_present, pa.list_ if len(items) < 2**31 else pa.large_list, is_map
+    )
 
 
 def _validity(is_present: NumPyArray | None) -> Any:
@@ -218,20 +230,15 @@ def _other_type(found: str, kind: Any) -> Fault:
 
 
 def _lists(lists: Lists, kind: Any) -> Any:
-    items, lengths, is_present, default = lists
+    items, lengths, is_present, type_of, is_map = lists
     if kind is not None and not _has_lists(kind):
         raise _other_type("lists", kind)
-    if default == "map" if kind is None else pa.types.is_map(kind):
+    if is_map if kind is None else pa.types.is_map(kind):
         child = _pairs(items, kind)
         kind = pa.map_(child.type[0].type, child.type[1].type) if kind is None else kind
     else:
         child = array_of(items, None if kind is None else kind.value_type)
-    if kind is None and default.isdigit():
-        kind = pa.list_(child.type, int(default))
-    elif kind is None:
-        kind = (pa.large_list if default == "large" or len(child) >= 2**31 else pa.list_)(
-            child.type
-        )
+        kind = type_of(child.type) if kind is None else kind
     buffers = [_validity(is_present)]
     if isinstance(kind, pa.FixedSizeListType):
         if (is_other := lengths != kind.list_size).any():
