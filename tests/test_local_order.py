@@ -206,6 +206,13 @@ def test_packs_are_made_within_each_row_group(folder, options):
     assert decoded.total() < len(FIRSTS) + 3
 
 
+def test_a_loader_of_padded_packs_decodes_nothing_when_it_is_built(folder):
+    packs = Packs(Parquet(folder), 16)
+    with decoding() as decoded:
+        loader = tt.BatchLoader(packs, 2, pad=0)
+    assert not decoded and next(iter(loader)).data["n"].ndim == 2
+
+
 def test_a_long_document_is_named_by_its_row(folder):
     with pytest.raises(ValueError, match="row 201 has 7 tokens"):
         Packs(Subset(Parquet(folder), [0, 1, 7] * 67 + [300, 496]), 6)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from .._arrays.segments import offsets_in_numpy
 from .layouts import decoded, fields_of, is_list, is_number, is_present, items_of, lengths_of
@@ -44,8 +45,7 @@ def entries_of(array: Any, style: Style) -> list[Any]:
         return _nested(array, style)
     if isinstance(kind, pa.BaseExtensionType):
         return _of_extension(array, style)
-    may_change = pa.types.is_temporal(kind) or pa.types.is_decimal(kind)
-    return _times_by_numpy(array) or _exactly(array, may_change)
+    return _times_by_numpy(array) or _exactly(array, _may_change(array))
 
 
 def _has_few_categories(array: Any) -> bool:
@@ -126,6 +126,14 @@ def _times_by_numpy(array: Any) -> list[Any] | None:
     # Beyond Python's years it gives integers, and the least integer is its NaT.
     is_exact = int not in set(map(type, times)) and times.count(None) == array.null_count
     return times if is_exact else None
+
+
+def _may_change(array: Any) -> bool:
+    """Whether pyarrow may give other values without a word, or some that it does not take back."""
+    kind = array.type
+    if pa.types.is_timestamp(kind):  # pandas takes the least integer for NaT
+        return bool(pc.min(array.view(pa.int64())).as_py() == -(2**63))
+    return bool(pa.types.is_temporal(kind) or pa.types.is_decimal(kind))
 
 
 def _exactly(array: Any, may_change: bool) -> list[Any]:

@@ -122,6 +122,8 @@ def _of_one_sort(entries: list[Any], cls: type, kind: Any) -> Any:
         return times.view(pa.timestamp(times.type.unit, first.tzinfo)) if is_zoned else times
     if package_of(cls) == "pandas":  # a period or an interval
         return pa.array(importlib.import_module("pandas").array(entries))
+    if (cls, kind) in ((str, pa.string_view()), (bytes, pa.binary_view())):
+        return pa.array(entries, kind)  # pyarrow 17 cannot cast to these
     # These units reach further than the microseconds that pyarrow would choose.
     is_coarse = cls is datetime.timedelta and kind in (pa.duration("s"), pa.duration("ms"))
     if is_coarse and (array := pa.array(entries, kind)).to_pylist() == entries:

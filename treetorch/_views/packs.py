@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._arguments import choice, integer
 from .._arrays import kernels
-from .._arrays.basics import as_vector, digest
+from .._arrays.basics import Positions, as_vector, digest
 from .._arrays.memory import check_size
 from .._arrays.pages import Spans
 from .._arrays.segments import offsets_in_numpy, places_in_numpy, take_segments, with_offsets
@@ -262,6 +262,10 @@ class _PackedLeaf(ViewLeaf):
             return ()
         documents, cuts, _ = index.derived(self._lay_out).pieces
         return self._source.mapped_spans(rows_at(torch.from_numpy(documents), cuts=cuts))
+
+    def padded(self, padding: Padding, among: Positions | None = None) -> Leaf:
+        """A column has a `Column` for each pack, which is never padded, so none need be read."""
+        return super().padded(padding, among) if self.model.arrays() else self
 
     def take(self, index: Index) -> Any:
         taken = self._take(index.derived(self._lay_out))
