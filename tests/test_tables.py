@@ -528,6 +528,23 @@ def test_a_schema_changes_no_value(leaf, kind):
     assert error.path[0] == "x"
 
 
+@pytest.mark.parametrize(
+    ("kind", "count"),
+    [
+        (pa.dictionary(pa.int8(), pa.int64()), 300),
+        (pa.run_end_encoded(pa.int16(), pa.int64()), 2**15),
+    ],
+    ids=["categories", "runs"],
+)
+def test_a_column_that_one_array_cannot_hold_gets_chunks(kind, count):
+    tree = {"x": torch.arange(count), "constant": "a"}
+    table = tt.to_table(tree, schema=pa.schema({"x": kind, "constant": pa.string()}))
+    assert table["x"].num_chunks > 1 and table["x"].to_pylist() == list(range(count))
+    one_row = {"x": torch.arange(count)[None]}
+    schema = pa.schema({"x": pa.list_(kind)})
+    tree_error(lambda: tt.to_table(one_row, schema=schema), "cannot count so far", path=("x",))
+
+
 def test_a_schema_must_have_the_same_names():
     schema = pa.schema({"x": pa.int64(), "y": pa.int64()})
     tree_error(lambda: tt.to_table({"x": T([1])}, schema=schema), "is missing", path=("y",))

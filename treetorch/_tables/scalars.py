@@ -19,6 +19,20 @@ _UNITS = ("s", "ms", "us", "ns")
 _ONE_SORT = {bool, int, float, str, bytes, datetime.date, datetime.timedelta}
 
 
+class Overfull(Fault):
+    """One array of that type cannot count so many values, but several may."""
+
+    def __init__(self, kind: Any) -> None:
+        super().__init__("a value does not fit", f"{kind} cannot count so far. Use a wider type.")
+
+
+def counts_as(counts: NumPyArray, kind: Any, mask: NumPyArray | None = None) -> Any:
+    """Offsets, the ends of runs or the codes of categories, in the integers that `kind` says."""
+    if counts.max(initial=0) > np.iinfo(kind.to_pandas_dtype()).max:
+        raise Overfull(kind)
+    return pa.array(counts, mask=mask).cast(kind)
+
+
 def unwritable(detail: str) -> Fault:
     return Fault("Arrow cannot hold it", f"{detail}. Convert it, or leave it out.")
 
@@ -27,7 +41,7 @@ def of_vector(vector: NumPyArray, kind: Any) -> Any:
     """`kind` is the type that a schema asks for, or None."""
     if vector.dtype.kind in "SUT":  # pyarrow would end each at its first zero byte
         text = pa.binary() if vector.dtype.kind == "S" else pa.string()
-        return conformed(pa.array(vector.tolist(), text), kind)
+        return conformed(_in_one_piece(pa.array(vector.tolist(), text), kind), kind)
     return conformed(_of_times(vector) if vector.dtype.kind in "Mm" else pa.array(vector), kind)
 
 
@@ -129,15 +143,17 @@ def _of_one_sort(entries: list[Any], cls: type, kind: Any) -> Any:
     if is_coarse and (array := pa.array(entries, kind)).to_pylist() == entries:
         return array
     try:
-        return _in_one_piece(pa.array(entries))
+        return _in_one_piece(pa.array(entries), kind)
     except OverflowError:
         return pa.array(entries, pa.uint64())
 
 
-def _in_one_piece(array: Any) -> Any:
+def _in_one_piece(array: Any, kind: Any) -> Any:
     """Over 2 GiB of text come in chunks."""
     if not isinstance(array, pa.ChunkedArray):
         return array
+    if array.type == kind:
+        raise Overfull(kind)
     wide = pa.large_string() if array.type == pa.string() else pa.large_binary()
     return array.cast(wide).combine_chunks()
 

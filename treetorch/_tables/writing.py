@@ -15,7 +15,8 @@ from .._arrays.basics import is_number_sequence, numpy_copy, refuse_masked
 from .._arrays.segments import Segments, offsets_in_numpy
 from .._rows.leaf import Leaf
 from .._rows.ragged import Ragged
-from .._rows.rows import as_rows
+from .._rows.rows import Rows, as_rows
+from .._rows.selection import rows_at
 from .._tree.builds import are_scalars, flatten
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import BadArgument, Fault, brief
@@ -24,7 +25,7 @@ from .._tree.registry import is_node
 from .._tree.structure import Structure, children_of, each_leaf, keys_of
 from .entries import has_own_values
 from .layouts import bits_of, is_list, stored_places, take, tensor_shape
-from .scalars import conformed, is_gap, of_scalars, of_vector, unwritable
+from .scalars import Overfull, conformed, counts_as, is_gap, of_scalars, of_vector, unwritable
 from .values import KeyValue
 
 
@@ -50,8 +51,22 @@ class Lists(NamedTuple):
 def write_table(tree: object, schema: Any) -> Any:
     if not isinstance(schema, pa.Schema | None):
         raise BadArgument(TypeError, f"schema must be a pyarrow.Schema, got {brief(schema)}.")
-    rows = as_rows(tree, purpose=RESHAPE)
+    return _in_chunks(as_rows(tree, purpose=RESHAPE), schema)
 
+
+def _in_chunks(rows: Rows, schema: Any) -> Any:
+    """As many as the types of the schema need. One array of text, for example, ends at 2 GiB."""
+    try:
+        return _table_of(rows, schema)
+    except Overfull:
+        if rows.count < 2:
+            raise
+    halves = range(rows.count // 2), range(rows.count // 2, rows.count)
+    parts = [rows.like(rows.take(rows_at(half, copies=False)), len(half)) for half in halves]
+    return pa.concat_tables([_in_chunks(part, schema) for part in parts])
+
+
+def _table_of(rows: Rows, schema: Any) -> Any:
     def values_of(leaf: Leaf) -> Any:
         if not (arrays := leaf.arrays()):
             return finite(list(leaf.value)) if leaf.has_rows else [leaf.value] * rows.count
@@ -248,7 +263,7 @@ def _lists(lists: Lists, kind: Any) -> Any:
         offsets, width = offsets_in_numpy(lengths), pa.int64() if is_large else pa.int32()
         is_view = isinstance(kind, pa.ListViewType | pa.LargeListViewType)
         vectors = [offsets[:-1], lengths] if is_view else [offsets]
-        buffers += [pa.array(vector).cast(width).buffers()[1] for vector in vectors]
+        buffers += [counts_as(vector, width).buffers()[1] for vector in vectors]
     return pa.Array.from_buffers(kind, len(lengths), buffers, children=[child])
 
 
@@ -272,7 +287,7 @@ def _encoded(values: Any, kind: Any) -> Any:
         return _categories(array_of(values, kind.value_type), kind)
     if pa.types.is_run_end_encoded(kind):
         array = array_of(values, kind.value_type)
-        ends = pa.array(np.arange(len(array)) + 1).cast(kind.run_end_type)
+        ends = counts_as(np.arange(len(array)) + 1, kind.run_end_type)
         return pa.Array.from_buffers(kind, len(array), [None], children=[ends, array])
     if not isinstance(kind, pa.BaseExtensionType):
         return None
@@ -321,5 +336,5 @@ def _categories(array: Any, kind: Any) -> Any:
         keys = [(name, "ascending") for name in table.column_names]
         order = pc.sort_indices(table, keys).to_numpy().astype(np.int64)
     ranks = np.append(order.argsort(), -1).take(codes.astype(np.int64))
-    indices = pa.array(ranks, mask=codes < 0).cast(kind.index_type)
+    indices = counts_as(ranks, kind.index_type, mask=codes < 0)
     return pa.DictionaryArray.from_arrays(indices, take(array, firsts[order]), ordered=kind.ordered)
