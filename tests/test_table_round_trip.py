@@ -7,7 +7,9 @@ import uuid
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import torch
+from helpers import run_python
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -204,3 +206,31 @@ def test_any_type_there_and_back(table, data):
             expected[n] for n in rows
         ]
         assert repr(taken) == repr(tt.index(tree, rows))
+
+
+WITHOUT_PANDAS = """
+import sys, tempfile
+
+class NoPandas:
+    def find_spec(self, name, path, target=None):
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+import numpy as np, treetorch as tt
+sys.meta_path.insert(0, NoPandas())
+import pyarrow as pa, pyarrow.parquet as pq
+
+times = pa.array([1, 1000, None], pa.timestamp("ns", "UTC"))
+names = pa.array(list("aba")).dictionary_encode()
+table = pa.table({"time": times, "ids": [[1], [], None], "name": names, "x": [0.5, 1, 2]})
+with tempfile.TemporaryDirectory() as folder:
+    pq.write_table(table, f"{folder}/0.parquet")
+    for data in tt.from_table(table), tt.from_table(table, copy=False), tt.data.Parquet(folder):
+        print(tt.to_table(tt.index(data, slice(None)), schema=table.schema).equals(table))
+print(tt.to_table(tt.Column([3, np.float16(1.5)]))["value"].type, "pandas" in sys.modules)
+"""
+
+
+@pytest.mark.slow
+def test_it_needs_no_pandas():
+    assert run_python("-c", WITHOUT_PANDAS).split() == ["True", "True", "True", "double", "False"]

@@ -32,6 +32,11 @@ def is_number(kind: Any) -> bool:
     return kind.id in _DTYPES
 
 
+def dtype_of(number: Any) -> np.dtype[Any]:
+    """Unlike `to_pandas_dtype`, it needs no pandas."""
+    return _DTYPES[number.id]
+
+
 def decoded_type(kind: Any) -> Any:
     """That of the values of a categorical or run-length column."""
     is_encoded = isinstance(kind, (pa.DictionaryType, pa.RunEndEncodedType))
@@ -177,7 +182,7 @@ class Numbers(NamedTuple):
     def of_type(cls, kind: Any, shape: tuple[Any, ...] = ()) -> "Numbers | None":
         kind = decoded_type(kind)
         if is_number(kind):
-            return cls(_DTYPES[kind.id], shape)
+            return cls(dtype_of(kind), shape)
         if isinstance(kind, pa.FixedShapeTensorType):
             return cls.of_type(kind.value_type, (*shape, *tensor_shape(kind)))
         if _is_array_of_datasets(kind):

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from .._tree.classes import NumPyArray, derives_from, package_of
 from .._tree.errors import Fault
-from .layouts import is_number, take
+from .layouts import dtype_of, is_number, take
 from .values import ArrowValue
 
 _UNITS = ("s", "ms", "us", "ns")
@@ -28,7 +28,7 @@ class Overfull(Fault):
 
 def counts_as(counts: NumPyArray, kind: Any, mask: NumPyArray | None = None) -> Any:
     """Offsets, the ends of runs or the codes of categories, in the integers that `kind` says."""
-    if counts.max(initial=0) > np.iinfo(kind.to_pandas_dtype()).max:
+    if counts.max(initial=0) > np.iinfo(dtype_of(kind)).max:
         raise Overfull(kind)
     return pa.array(counts, mask=mask).cast(kind)
 
@@ -163,7 +163,7 @@ def _common_type(kinds: list[Any], of_arrow_values: list[Any]) -> Any:
     if len(set(kinds)) < 2:
         return kinds[0] if kinds else pa.null()
     if all(is_number(kind) and kind != pa.bool_() for kind in kinds):
-        return pa.from_numpy_dtype(np.result_type(*[kind.to_pandas_dtype() for kind in kinds]))
+        return pa.from_numpy_dtype(np.result_type(*map(dtype_of, kinds)))
     # The letters that begin the name of a type are those of its family: date, time, decimal...
     families = {(re.split("[^a-z]", str(x))[0], getattr(x, "tz", None) is None) for x in kinds}
     if len(families) > 1:
