@@ -2,12 +2,14 @@
 
 import gc
 import os
+import resource
 import statistics
 import subprocess
 import sys
 import time
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 import treetorch as tt
@@ -155,6 +157,17 @@ def growth():
 def memory(field):
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
+
+
+def limit_memory(headroom):
+    """Private memory counts against this limit, and a file's pages do not. Workers inherit it."""
+    limit = memory("VmData") + headroom
+    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    try:
+        np.empty(2 * headroom, np.uint8)
+    except MemoryError:
+        return
+    raise AssertionError("the limit has no effect")
 
 
 def _measure_growth(name, factor):

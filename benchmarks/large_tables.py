@@ -1,7 +1,6 @@
 """The memory that tables take in a forked worker, and in an epoch over large files."""
 
 import json
-import resource
 import subprocess
 import sys
 import tempfile
@@ -15,7 +14,7 @@ from torch.utils.data import DataLoader
 
 import treetorch as tt
 
-from .costs import memory
+from .costs import limit_memory, memory
 from .tables import BATCH, documents, reviews
 
 HEADROOM, FILES = 1 << 29, 2 * 10**9  # bytes
@@ -55,8 +54,8 @@ def epoch_within_the_limit(name, folder):
     """Run in a process of its own. It checks that each row comes once."""
     files = sorted(Path(folder).iterdir())
     seen = np.ones(sum(pq.read_metadata(file).num_rows for file in files), np.uint8)
-    limit, before = memory("VmData") + HEADROOM, memory("RssAnon")
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
+    before = memory("RssAnon")
+    limit_memory(HEADROOM)
     start, most = time.perf_counter(), 0
     view = FOLDERS[name][3](tt.data.Parquet(folder))
     is_packed = isinstance(view, tt.data.Packs)

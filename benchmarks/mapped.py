@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import resource
 import tempfile
 import time
 from pathlib import Path
@@ -14,7 +13,7 @@ from torch.utils.data import DataLoader
 
 import treetorch as tt
 
-from .costs import memory
+from .costs import limit_memory
 
 ROWS, WIDTH, SHARDS = 1 << 18, 1 << 10, 8  # 1 GiB of int32
 HEADROOM = 1 << 28
@@ -37,17 +36,6 @@ def mapped_rows(file, *, is_cold):
         with open(file, "rb") as opened:
             os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     return np.memmap(file, np.int32, "r").reshape(-1, WIDTH)
-
-
-def limit_memory(too_large):
-    """Private memory counts against this limit, and a file's pages do not. Workers inherit it."""
-    limit = memory("VmData") + HEADROOM
-    resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-    try:
-        np.array(too_large)
-    except MemoryError:
-        return
-    raise AssertionError("the limit has no effect")
 
 
 def seconds_for(loader):
@@ -73,7 +61,7 @@ def epoch_seconds(folder):
     for number, file in enumerate(files):
         write_numbered_rows(file, range(number * size, (number + 1) * size))
     write_numbered_rows(folder / "tokens.bin", range(ROWS))
-    limit_memory(mapped_rows(folder / "tokens.bin", is_cold=False))
+    limit_memory(HEADROOM)
 
     def shards():
         return tt.data.Shards([mapped_rows(file, is_cold=True) for file in files])
