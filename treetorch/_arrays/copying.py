@@ -52,28 +52,27 @@ def own_entries(selected: T, *, strict: bool = False) -> T:
     An entry that cannot be rebuilt stays too, unless it is `strict`.
     """
     if isinstance(selected, list):
-        if not (are_scalars(selected) or _are_immutable(selected)):
+        if not are_scalars(selected):
             selected[:] = _copies(selected, strict)
     elif is_object_array(selected) and not are_scalars(entries := entries_of(selected)):
         set_entries(selected, _copies(entries, strict))
     return selected
 
 
-def _are_immutable(entries: list[object]) -> bool:
-    """Whether they are all of the classes that the times, decimals and numbers of a table have."""
-    return all(
-        cls in SCALAR_TYPES or issubclass(cls, _IMMUTABLE) for cls in set(map(type, entries))
-    )
+def _is_immutable(cls: type) -> bool:
+    return cls in SCALAR_TYPES or issubclass(cls, _IMMUTABLE)
 
 
 def _copies(entries: list[object], strict: bool) -> list[object]:
+    if all(map(_is_immutable, set(map(type, entries)))):  # as the times of a table are
+        return entries
     objects: Graph | None = None  # one for all entries, which may refer to the same large thing
 
     def copy_leaf(leaf: object) -> object:
         nonlocal objects
         if type(leaf) is Tensor or (type(leaf) is np.ndarray and not is_object_array(leaf)):
             return copy_array(leaf)
-        if type(leaf) in SCALAR_TYPES or isinstance(leaf, _IMMUTABLE):
+        if _is_immutable(type(leaf)):
             return leaf
         if objects is None:
             objects = Graph(Copy(), in_place=False)

@@ -17,6 +17,8 @@ from . import kernels
 from .basics import as_tensor, is_numeric, refuse_strided_nested
 from .dtypes import fits
 
+# Those that Python's own numbers stand for. Any other is kept only by NumPy's scalars.
+PYTHON_DTYPES = (np.bool_, np.int64, np.float64)
 _NUMBER_TYPES = (int, float, complex, np.number, np.bool_)
 _WHOLE_TYPES = (int, np.integer, np.bool_)
 

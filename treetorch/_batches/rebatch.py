@@ -23,7 +23,7 @@ from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, named_lazily, verb
 from .._tree.nodes.base import ROWS
 from .._tree.structure import each_leaf
-from .._views.shards import pooled
+from .._views.shards import groups_of, pooled
 from .reading import read_batches
 
 T = TypeVar("T")
@@ -147,7 +147,7 @@ class _Pool:
 
     def _joint_batch(self, pieces: list[Rows]) -> Iterable[Any]:
         """Of all their rows, if they have any. It checks that they suit each other."""
-        joined, declined = kernels.join(_groups_of(pieces), stacks=False)
+        joined, declined = kernels.join(groups_of(pieces), stacks=False)
         count = sum([rows.count for rows in pieces])
         if count and not declined and self.pad is None:
             return [pieces[0].build(joined)]
@@ -156,7 +156,7 @@ class _Pool:
 
     def _pooled(self, pieces: list[Rows]) -> Rows:
         try:
-            return pooled(_groups_of(pieces), pieces[0].structure, self.pad, promotes=False)[0]
+            return pooled(groups_of(pieces), pieces[0].structure, self.pad, promotes=False)[0]
         except Fault as fault:
             raise _renumbered(fault, self.numbers) from fault.__cause__
 
@@ -169,10 +169,6 @@ def _make_alike(classifier: Classifier, pair: list[Any]) -> None:
     if isinstance(later.value, Column) and model.arrays():
         raise column_after_arrays()
     classifier.first_of(pair)
-
-
-def _groups_of(pieces: list[Rows]) -> list[list[Any]]:
-    return list(map(list, zip(*[rows.values for rows in pieces], strict=True)))
 
 
 def _renumbered(fault: Fault, numbers: list[int]) -> Fault:

@@ -9,7 +9,7 @@ import torch
 
 from .._arrays.basics import Positions, as_vector, digest
 from .._tree.classes import NumPyArray
-from .order import COMPUTED, Epoch, Given, Order, Places
+from .order import Epoch, Given, Order, Places
 from .shuffle import Shuffle
 
 _WIDTH = 32  # a bucket's lengths differ by at most one part in this many
@@ -70,10 +70,6 @@ class Grouped(Order):
     @property
     def is_random(self) -> bool:
         return self.shuffle
-
-    @property
-    def shuffler(self) -> str | None:
-        return COMPUTED if self.shuffle else None
 
     @property
     def identity(self) -> dict[str, Any]:

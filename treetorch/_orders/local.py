@@ -10,7 +10,6 @@ again. A state lists these *splits*.
 
 import dataclasses
 import itertools
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,7 +19,7 @@ from .._arrays.basics import Positions, as_vector
 from .._arrays.segments import by_run, offsets_in_numpy
 from .._rows.blocks import Blocks
 from .._tree.classes import NumPyArray
-from .order import COMPUTED, Epoch, Order, Places, Splits
+from .order import Epoch, Order, Places, Splits
 from .shuffle import Shuffle
 
 
@@ -43,10 +42,6 @@ class Local(Order):
     @property
     def is_random(self) -> bool:
         return self.shuffle
-
-    @property
-    def shuffler(self) -> str | None:
-        return COMPUTED if self.shuffle else None
 
     def split(self, earlier: Splits, position: int, world_size: int) -> tuple[Order, Splits]:
         splits = tuple(split for split in earlier if split[0] < position)
@@ -118,13 +113,9 @@ class _Buffers:
 
     def rows(self, places: NumPyArray) -> NumPyArray:
         first, last = self._bounds.searchsorted([places.min(), places.max()], "right") - 1
-        runs: Any = [(0, slice(None))]
-        if first != last:
-            runs = by_run(
-                places - self._bounds[first], self._bounds[first:-1] - self._bounds[first]
-            )
+        runs = by_run(places, self._bounds[:-1]) if first != last else [(first, slice(None))]
         for buffer, own in runs:
-            start, stop = self._bounds[first + buffer : first + buffer + 2].tolist()
+            start, stop = self._bounds[buffer : buffer + 2].tolist()
             places[own] = Shuffle([0, stop - start], *self._key, start)(places[own] - start) + start
         rows: NumPyArray = places + self._shifts.take(kernels.runs_of(places, self._starts))
         return rows

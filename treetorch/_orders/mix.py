@@ -19,7 +19,7 @@ from .._tree.classes import Array, NumPyArray
 from .._tree.errors import BadArgument, brief, verb
 from .._views.shards import rows_end_to_end
 from .._views.view import HoldsRows, refuse_as_tree
-from .order import COMPUTED, Epoch, Order, Places, check_epoch_size
+from .order import Epoch, Order, Places, check_epoch_size
 from .shuffle import Shuffle
 
 T = TypeVar("T")
@@ -131,10 +131,6 @@ class Mixed(Order):
     @property
     def length(self) -> int:
         return sum(self.shares)
-
-    @property
-    def shuffler(self) -> str:
-        return COMPUTED
 
     @property
     def identity(self) -> dict[str, Any]:

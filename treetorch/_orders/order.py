@@ -71,7 +71,7 @@ class Order(abc.ABC):
     @property
     def shuffler(self) -> str | None:
         """What a state calls the way in which this order shuffles, if it does."""
-        return None
+        return COMPUTED if self.is_random else None
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -114,10 +114,6 @@ class Given(Order):
 class Shuffled(Order):
     is_random = True
 
-    @property
-    def shuffler(self) -> str:
-        return COMPUTED
-
     def epoch(self, seed: int, number: int) -> Epoch:
         shuffle = Shuffle([0, self.rows], "rows", seed, number)
         return Epoch(lambda places: torch.from_numpy(shuffle(as_vector(places))))
@@ -130,6 +126,7 @@ class Weighted(Order):
     thresholds: NumPyArray
     weights_digest: str
     is_random, gives_each_row_once = True, False
+    shuffler = None  # it draws rows, and does not shuffle them
 
     @classmethod
     def of(cls, weights: NumPyArray) -> "Weighted":

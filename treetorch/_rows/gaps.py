@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from .._arrays.basics import is_numeric, is_ordinary, numpy_copy
+from .._arrays.numbers import PYTHON_DTYPES
 from .._tree.column import Column
 from .._tree.errors import Fault
 from .column import holds_arrays
 from .kinds import leaf_of
-
-_PYTHON_NUMBERS = (np.bool_, np.int64, np.float64)
 
 
 def column_maker(columns: Sequence[object]) -> Callable[[Any], Column[Any]]:
@@ -47,7 +46,7 @@ def _is_data(values: Any) -> bool:
 
 
 def _as_lists(array: Any) -> list[Any]:
-    if array.dtype in _PYTHON_NUMBERS:
+    if array.dtype in PYTHON_DTYPES:
         return array.tolist()  # type: ignore[no-any-return]
     return list(array) if array.ndim == 1 else list(map(_as_lists, array))
 

@@ -58,7 +58,8 @@ def table_rows(source: Source, options: Options) -> Rows:
     count, sharded = len(next(iter(columns.values()))), end_to_end()
 
     def join(values: list[Any]) -> Leaf:
-        return sharded(values) if values[1:] else leaf_of(values[0])
+        parts = list(map(leaf_of, values))
+        return sharded(parts) if parts[1:] else parts[0]
 
     leaves = [_leaf_of(field, columns, join) for field in fields.fields]
     recipe = Recipe("TableView", [], functools.partial(_stored, source, options), {})
@@ -144,11 +145,7 @@ class _ByBuffers:
         self._is_present = np.concatenate(list(map(is_present, chunks))) if has_gaps else None
 
     def __call__(self, positions: Positions) -> Any:
-        leaf, flags = self._bytes, self._is_present
-        taken = leaf.model.by_kernel(leaf.stored(), positions, None)
-        arrays = type(leaf.model)(
-            leaf.take(rows_at(positions)) if taken is None else taken
-        ).arrays()
+        arrays, flags = leaf_of(self._bytes.take(rows_at(positions))).arrays(), self._is_present
         validity = None if flags is None else bits_of(flags[as_vector(positions)])
         buffers = [validity, *map(pa.py_buffer, reversed(arrays))]
         return pa.Array.from_buffers(self._kind, len(positions), buffers)

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from .._arrays.numbers import PYTHON_DTYPES
 from .._arrays.segments import offsets_in_numpy
 from .layouts import decoded, fields_of, is_list, is_number, is_present, items_of, lengths_of
 from .values import ArrowValue, KeyValue
 
 _TEXT = (pa.string().id, pa.large_string().id)
-_PYTHON_NUMBERS = (pa.bool_(), pa.int64(), pa.float64())
 # What pyarrow, pandas and datetime raise about a value that they cannot convert.
 _REFUSALS = (pa.ArrowException, ArithmeticError, ValueError, TypeError, NotImplementedError)
 
@@ -62,7 +62,7 @@ def _with_gaps(present: list[Any], array: Any, gap: object = None) -> list[Any]:
 
 def _numbers(array: Any, style: Style) -> list[Any]:
     values = (array.drop_null() if array.null_count else array).to_numpy(zero_copy_only=False)
-    is_typed = style.keeps_dtype and array.type not in _PYTHON_NUMBERS
+    is_typed = style.keeps_dtype and values.dtype not in PYTHON_DTYPES
     gap = style.number
     if gap is not None and array.null_count:
         gap = values.dtype.type(gap) if is_typed else values.dtype.type(gap).item()

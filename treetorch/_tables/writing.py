@@ -159,22 +159,23 @@ def _taken_apart(values: Any, kind: Any) -> Any:
         values = values.tolist() if values.dtype == object else values
     if not isinstance(values, list):
         return values
-    classes = set(map(type, values)) - {type(None)}
-    if any(issubclass(x, (*ARRAY_TYPES, Ragged)) or _is_container(x, values) for x in classes):
+    one_of_each = dict(zip(map(type, values), values, strict=True)).values()
+    samples = [value for value in one_of_each if value is not None]
+    if any(isinstance(x, (*ARRAY_TYPES, Ragged)) or _is_container(x) for x in samples):
         return _of_entries(list(map(_in_python, values)), kind)
     # `pa.nulls` would make an invalid array of some nested types.
     is_nested = kind is not None and (_has_lists(kind) or pa.types.is_struct(kind))
-    return _of_entries(values, kind) if is_nested and not classes else values
+    return _of_entries(values, kind) if is_nested and not samples else values
 
 
 def _has_lists(kind: Any) -> bool:
     return is_list(kind) or pa.types.is_map(kind)
 
 
-def _is_container(cls: type, values: list[Any]) -> bool:
+def _is_container(entry: object) -> bool:
     """pyarrow's intervals, such as `MonthDayNano`, are named tuples but single values."""
-    is_value = cls is type(None) or cls is getattr(pa, cls.__name__, None)
-    return not is_value and is_node(next(x for x in values if type(x) is cls))
+    is_value = entry is None or type(entry) is getattr(pa, type(entry).__name__, None)
+    return not is_value and is_node(entry)
 
 
 def _in_python(entry: Any) -> Any:
@@ -185,7 +186,7 @@ def _in_python(entry: Any) -> Any:
         return _on_host(entry)[()]
     if isinstance(entry, Ragged):
         return list(entry)
-    if not _is_container(type(entry), [entry]):
+    if not _is_container(entry):
         return None if is_gap(entry) else entry
     children, structure = flatten(entry, lambda value: value is not entry, RESHAPE)
     keys = list(keys_of(structure))

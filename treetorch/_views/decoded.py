@@ -24,7 +24,7 @@ from .._rows.rows import Rows
 from .._rows.selection import Index, rows_at
 from .._tree.classes import NumPyArray
 from .._tree.structure import Structure
-from .shards import pooled
+from .shards import groups_of, pooled
 from .view import Recipe, ViewLeaf, ViewRows
 
 
@@ -111,8 +111,7 @@ class _Pool(NamedTuple):
 
 
 def _joined(pieces: list[Rows]) -> Rows:
-    groups = list(map(list, zip(*[rows.values for rows in pieces], strict=True)))
-    return pooled(groups, pieces[0].structure)[0] if pieces[1:] else pieces[0]
+    return pooled(groups_of(pieces), pieces[0].structure)[0] if pieces[1:] else pieces[0]
 
 
 class Store(abc.ABC):

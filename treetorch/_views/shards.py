@@ -213,6 +213,10 @@ class PooledRows(ViewRows):
         return {**stored, "shards": groups, "jagged": jagged}
 
 
+def groups_of(pieces: list[Rows]) -> list[Group]:
+    return list(map(list, zip(*[rows.values for rows in pieces], strict=True)))
+
+
 def pooled(
     groups: list[Group], structure: Structure, pad: PadOption = None, *, promotes: bool = True
 ) -> tuple[Rows, list[int]]:
@@ -235,12 +239,11 @@ def pooled(
     return PooledRows.of(leaves, structure, bounds.count), counts
 
 
-def end_to_end() -> Callable[[list[Any]], Leaf]:
+def end_to_end() -> Callable[[list[Leaf]], Leaf]:
     """What makes one leaf of arrays, or of `Ragged`s. Those with like parts share one search."""
     bounds_of = functools.cache(_Bounds)
 
-    def join(values: list[Any]) -> Leaf:
-        parts = list(map(leaf_of, values))
+    def join(parts: list[Leaf]) -> Leaf:
         bounds = bounds_of(tuple(part.count() for part in parts))
         return _Sharded(parts, bounds, None, promotes=True)
 
@@ -298,7 +301,7 @@ class _Chained(ViewLeaf):
         else:
             self.model = leaf_of(chained([leaf.value for leaf in blanks]))
 
-    def for_the_kernels(self, join: Callable[[list[Any]], Leaf]) -> Leaf | None:
+    def for_the_kernels(self, join: Callable[[list[Leaf]], Leaf]) -> Leaf | None:
         """The same rows, if all parts are arrays or `Ragged`s of one dtype, or shards of such."""
         pairs = zip(self.parts, self._bounds.counts, strict=True)
         nested = [x.parts if type(x) is _Sharded else [x] for x, count in pairs if count]
@@ -307,7 +310,7 @@ class _Chained(ViewLeaf):
             return None
         if len({leaf.arrays()[0].dtype for leaf in parts}) > 1:
             return None
-        return join([leaf.value for leaf in parts])
+        return join(parts)
 
     def take(self, index: Index) -> Any:
         shards, order = index.derived(self._bounds.look_up)
