@@ -1,10 +1,14 @@
 import gc
 import os
 import sys
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import settings
+
+from treetorch._arrays import kernels
+from treetorch._tree import torch_private
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 if sys.platform == "linux":
@@ -18,6 +22,20 @@ def pytest_collection_finish():
     # Each full collection would otherwise walk the million objects of the imported libraries.
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="module", params=["both", "dlpack", "keys", "neither"])
+def each_way_to_read_a_tensor(request):
+    """Runs a test with the shortcuts that each release of torch may have."""
+    keys, capsule = kernels.SHORTCUTS
+    has_keys, has_dlpack = request.param in ("both", "keys"), request.param in ("both", "dlpack")
+    if (has_keys and keys is None) or (has_dlpack and capsule is None):
+        pytest.skip("this torch lacks that shortcut")
+    kernels._compiled.use_shortcuts(keys if has_keys else None, capsule if has_dlpack else None)
+    words = torch_private.storage_words if has_keys else lambda _: None
+    with mock.patch.object(torch_private, "storage_words", words):
+        yield request.param
+    kernels._compiled.use_shortcuts(keys, capsule)
 
 
 @pytest.fixture(autouse=True)

@@ -14,10 +14,7 @@ ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 
 needs_tracing = pytest.mark.skipif(torch.__version__ < "2.13.0.dev0", reason="needs torch 2.13")
-needs_kernels = pytest.mark.skipif(
-    not (tt.COMPILED and hasattr(torch.Tensor, "__dlpack_c_exchange_api__")),
-    reason="needs the extensions, and a torch with DLPack's C API",
-)
+needs_kernels = pytest.mark.skipif(not tt.COMPILED, reason="needs the extensions")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 

@@ -19,7 +19,7 @@ import treetorch as tt
 from treetorch._arrays import kernels
 from treetorch._arrays.kernels import ShardTable
 
-pytestmark = needs_kernels
+pytestmark = [needs_kernels, pytest.mark.usefixtures("each_way_to_read_a_tensor")]
 
 EXTREMES = [4, -5, 2**31, 2**61, 2**62, 2**63 - 1, -(2**63)]
 integers = st.sampled_from(EXTREMES) | st.integers(-6, 6)
@@ -367,13 +367,15 @@ def copies_of(array):
     ]
 
 
-def test_the_gil_is_freed_for_large_and_for_mapped_rows_alone(tmp_path):
+def test_the_gil_is_freed_for_large_and_for_mapped_rows_alone(tmp_path, each_way_to_read_a_tensor):
     small, large = np.ones((8, 64), np.uint8), np.ones((8, 2**13), np.uint8)
     mapped = np.memmap(tmp_path / "rows", np.uint8, "w+", shape=small.shape)
     for array in (small, large, mapped):
         assert [frees_the_gil(*call) for call in copies_of(array)] == [array is not small] * 7
     for size in (2**23, 2**24):  # a tensor does not say whether it is mapped
-        assert frees_the_gil("gather", [torch.zeros(size).byte()], [0], -1) == (size == 2**24)
+        # Without the keys, torch itself frees the GIL to say whether a tensor is negated.
+        is_freed = size == 2**24 or each_way_to_read_a_tensor in ("dlpack", "neither")
+        assert frees_the_gil("gather", [torch.zeros(size).byte()], [0], -1) == is_freed
 
 
 def test_a_thread_that_drops_the_inputs_while_they_are_copied():

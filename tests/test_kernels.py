@@ -15,9 +15,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from twins import always_ran, assert_identical, outcome_of, ran, watching
 
 import treetorch as tt
+from treetorch._arrays import kernels
 from treetorch._arrays.matrix import fill_matrix
 
-pytestmark = needs_kernels
+pytestmark = [needs_kernels, pytest.mark.usefixtures("each_way_to_read_a_tensor")]
 thorough = settings(max_examples=200)
 
 SHARED = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64".split()  # noqa: SIM905
@@ -92,17 +93,23 @@ def test_an_epoch(table, batch_size, shuffle, copy):
 
 
 @thorough
+def assert_joins(arrays, verb, way):
+    """Without both shortcuts, more than a few tensors are left to torch."""
+    pays = way == "both" or len(arrays) <= 4 or not isinstance(arrays[0], torch.Tensor)
+    assert ran("join", lambda: verb(arrays)) == [pays]
+
+
 @given(st.data(), sorts, rows_of, st.lists(st.integers(0, 5), min_size=1, max_size=9))
-def test_cat(data, sort, row, counts):
+def test_cat(each_way_to_read_a_tensor, data, sort, row, counts):
     pieces = [data.draw(arrays(sort, (count, *row))) for count in counts]
-    assert always_ran("join", lambda: tt.cat(pieces))
+    assert_joins(pieces, tt.cat, each_way_to_read_a_tensor)
 
 
 @thorough
 @given(st.data(), sorts, rows_of, st.integers(1, 9), st.sampled_from([tt.stack, tt.collate]))
-def test_stack_and_collate(data, sort, shape, count, verb):
+def test_stack_and_collate(each_way_to_read_a_tensor, data, sort, shape, count, verb):
     samples = [data.draw(arrays(sort, shape)) for _ in range(count)]
-    assert always_ran("join", lambda: verb(samples))
+    assert_joins(samples, verb, each_way_to_read_a_tensor)
 
 
 @pytest.mark.parametrize("alias", [np.longlong, np.ulonglong, np.intc])
@@ -374,6 +381,12 @@ def test_what_is_not_plain_is_declined(name):
     if name not in ("meta", "lazy zeros"):  # torch itself cannot write these
         assert ran("write", lambda: tt.assign_(odd(), slice(4), plain)) == [False]
         assert ran("write", lambda: tt.assign_(plain * 0, slice(4), odd())) == [False]
+
+
+def test_a_tensor_that_escaped_from_a_transform_is_declined():
+    escaped = []
+    torch.vmap(lambda x: escaped.append(x) or x)(grid())
+    assert list(kernels.gather(escaped, [0])[1]) == [0]
 
 
 def test_sparse_and_sub_byte_tensors_are_declined():

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import dataclasses
 import re
+import sys
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from torch.utils import _pytree
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
+import treetorch as tt
 from treetorch._collate.rules import added_to_torch_map
 from treetorch._tree import torch_private
 
@@ -23,6 +25,44 @@ def test_no_other_file_uses_a_private_name_of_torch():
     private = re.compile(r"\btorch(\.\w+)*\._[a-z]|from torch\S* import .*\b_[a-z]")
     users = [p.name for p in (ROOT / "treetorch").rglob("*.py") if private.search(p.read_text())]
     assert users == ["torch_private.py"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has loaded torch")
+def test_the_main_job_runs_without_each_name_in_turn():
+    names = torch_private.LOOKED_UP
+    assert len(names) > 30 and all(torch_private.find(name) is not None for name in [*names])
+    cases = [*dict.fromkeys(names), " ".join(names), "version"]
+    assert run_python(ROOT / "tests" / "renamed.py", *cases).splitlines() == cases
+
+
+def test_a_feature_that_needs_a_missing_name_says_so(monkeypatch):
+    for name in ("_HAS_APPLY", "_how_view_was_made", "_assert_async", "_store_of_group"):
+        monkeypatch.setattr(torch_private, name, None)
+    module = torch.nn.ParameterList([torch.ones(1), torch.ones(1) * 1j])
+    data = {"x": torch.zeros(2), "y": torch.zeros(2)}
+    for call in (
+        lambda: tt.to(module, torch.float64, floating_only=True),
+        lambda: tt.assign_(data, 0, {"x": 1.0, "y": torch.ones((), requires_grad=True)}),
+        lambda: torch_private.assert_later(torch.tensor(True), "message"),
+        lambda: torch_private.group_store(object()),
+        lambda: torch_private._while_tracing(object()),
+    ):
+        with pytest.raises((RuntimeError, tt.TreeError), match="lacks. Upgrade treetorch, or"):
+            call()
+    assert module[0].dtype == torch.float32 and not data["x"].any()
+
+
+def test_a_state_is_refused_where_the_workers_do_not_show_their_lead(monkeypatch):
+    renamed = property(lambda self: self.renamed, lambda self, n: setattr(self, "renamed", n))
+    iterator = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
+    monkeypatch.setattr(iterator, "_prefetch_factor", renamed, raising=False)
+    sampler = tt.data.BatchSampler(20, 2)
+    batches = iter(DataLoader(range(20), batch_sampler=sampler, num_workers=1))
+    assert next(batches).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="an unknown DataLoader"):
+        sampler.state_dict()
+    assert torch.cat(list(batches)).tolist() == list(range(2, 20))
 
 
 def test_the_constant_mark_is_the_one_that_torch_sets():
@@ -72,6 +112,10 @@ def test_what_is_asked_of_dynamo(fullgraph):
     assert step(collections.deque([torch.ones(1)], 3))[1:] == (fullgraph, (3, ()))
 
 
+is_probed = pytest.mark.skipif(not torch_private._MAY_PROBE, reason="this torch is not probed")
+
+
+@is_probed
 def test_the_dispatch_keys_are_found():
     found = torch_private.find_dispatch_keys()
 
@@ -86,9 +130,10 @@ def test_the_dispatch_keys_are_found():
         assert keys_of(torch.arange(2)) == found.plain_inference != found.plain
 
 
+@is_probed
 def test_the_words_of_a_storage_are_found():
     tensor = torch.ones(3)
-    words = torch_private.storage_words(tensor)
+    words = torch_private.storage_words(tensor.untyped_storage())
     for change in (torch.Tensor.neg_, lambda x: x.resize_(99), torch.Tensor.share_memory_):
         change(tensor)
         found = [ctypes.c_uint64.from_address(word).value for word in words]
@@ -107,10 +152,10 @@ def test_increment_versions():
     assert [tensor._version for tensor in tensors] == [1, 1]
 
 
-def test_convert_module():
+def test_module_converter():
     module = torch.nn.Sequential(torch.nn.BatchNorm1d(1))
     weight = module[0].weight
-    torch_private.convert_module(module, torch.Tensor.double)
+    torch_private.module_converter(module)(torch.Tensor.double)
     assert module[0].weight is weight
     assert {x.dtype for x in module.state_dict().values()} == {torch.float64}
 
@@ -140,9 +185,9 @@ def test_the_functions_of_default_collate(monkeypatch):
 
 
 def test_keys():
-    assert torch_private.GetAttrKey("a").name == "a"
-    assert torch_private.MappingKey("a").key == "a"
-    assert torch_private.SequenceKey(1).idx == 1
+    assert torch_private.pytree.GetAttrKey("a").name == "a"
+    assert torch_private.pytree.MappingKey("a").key == "a"
+    assert torch_private.pytree.SequenceKey(1).idx == 1
 
 
 def test_a_node_is_added_and_removed_without_a_trace():

@@ -9,7 +9,7 @@ from .._tree.conversion import Conversion
 from .._tree.errors import Fault
 from .._tree.graph import Graph
 from .._tree.paths import Attr
-from .._tree.torch_private import convert_module
+from .._tree.torch_private import module_converter
 from .target import ADVICE_ON_CASTS, Target
 
 
@@ -50,8 +50,9 @@ def _move_module(module: nn.Module, target: Target) -> None:
         module.to(**options)
         return
     dtype = options.pop("dtype")  # which `Module.to` would give the complex tensors too
+    convert = module_converter(module)
     module.to(**options)
-    convert_module(module, lambda x: x.to(dtype) if x.is_floating_point() else x)
+    convert(lambda x: x.to(dtype) if x.is_floating_point() else x)
 
 
 class _Follow(Conversion):

@@ -22,8 +22,8 @@ from .._rows.rows import Rows
 from .._rows.selection import Index, rows_at
 from .._tree.classes import NumPyArray
 from .._tree.column import Column
+from .._views.chained import end_to_end
 from .._views.decoded import DecodedLeaf
-from .._views.shards import end_to_end
 from .._views.subset import among
 from .._views.view import Recipe, SelectedRows, Selection, ViewRows
 from .choosing import Options

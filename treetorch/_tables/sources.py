@@ -61,6 +61,9 @@ class Source(NamedTuple):
 
 
 def source_of(table: Any, options: Options) -> Source:
+    is_dataset = derives_from(type(table), "datasets", "Dataset")
+    if is_dataset and not hasattr(table, "_indices"):
+        table = table.flatten_indices(keep_in_memory=True)
     available, columns = _readers(table), dict[Keys, Any]()
     readers = dict(available)
     for name in options.names_to_read([name for name, _ in available]):
@@ -68,11 +71,10 @@ def source_of(table: Any, options: Options) -> Source:
             column = readers[name]()
         column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
         columns.update(without_structs((name,), column))
-    if not derives_from(type(table), "datasets", "Dataset"):
-        return Source(columns, None, parses_json=False)
-    # The public way to these slices the table once for each row.
-    shown = None if table._indices is None else table._indices.column(0).to_numpy().astype(np.int64)
-    return Source(columns, shown, parses_json=True)
+    # The public way to the rows that a dataset shows, above, slices its table once for each row.
+    indices = getattr(table, "_indices", None) if is_dataset else None
+    shown = None if indices is None else indices.column(0).to_numpy().astype(np.int64)
+    return Source(columns, shown, parses_json=is_dataset)
 
 
 def _readers(table: Any) -> list[tuple[Hashable, Reader]]:

@@ -3,21 +3,31 @@
 import contextlib
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import optree
-from optree.registry import _NODETYPE_REGISTRY, PyTreeNodeRegistryEntry
 
 from .nodes.base import TREE, AnyNode, HoldsArrays
 from .nodes.builtin import StructSeqNode, TupleNode
+from .torch_private import find
 
 NAMESPACE = "treetorch"
 """The namespace of optree in which classes are registered. Pass it as `namespace=` to optree."""
 
-Entry = PyTreeNodeRegistryEntry[object]
+Entry = Any  # with `flatten_func`, `unflatten_func`, `namespace` and `kind`
+_Key = type | tuple[str, type]
+
+
+def _entry_by_public_call(key: _Key) -> Entry | None:
+    namespace, cls = key if isinstance(key, tuple) else ("", key)
+    entry = optree.register_pytree_node.get(cls, namespace=namespace)
+    return entry if entry is not None and entry.namespace == namespace else None
+
 
 # By `(namespace, cls)`, or by `cls` alone for all namespaces. Every call of a verb looks here, and
 # optree's public lookup takes a lock and ten times as long. A test pins this one.
-entry_under: Callable[[type | tuple[str, type]], Entry | None] = _NODETYPE_REGISTRY.get
+_entries: dict[_Key, Entry] = find("optree.registry:_NODETYPE_REGISTRY", {})
+entry_under: Callable[[_Key], Entry | None] = _entries.get if _entries else _entry_by_public_call
 
 
 def custom_entry(cls: type) -> Entry | None:
@@ -51,4 +61,4 @@ def remove(cls: type) -> None:
     """An interrupt may have left `cls` in just one of optree's two tables."""
     with contextlib.suppress(KeyError, ValueError):
         optree.unregister_pytree_node(cls, namespace=NAMESPACE)
-    _NODETYPE_REGISTRY.pop((NAMESPACE, cls), None)
+    _entries.pop((NAMESPACE, cls), None)

@@ -64,7 +64,7 @@ class _Mirror:
         ]
         return list(zip(keys, children, strict=True)), context
 
-    def flatten_by_spec(self, obj: object, spec: torch_private.TreeSpec) -> list[object]:
+    def flatten_by_spec(self, obj: object, spec: Any) -> list[object]:
         children, context = self.flatten(obj) if type(obj) is self.node.cls else ([], None)
         if context != spec.context or len(children) != spec.num_children:
             raise RuntimeError(
@@ -93,10 +93,10 @@ def _carried(context: Context) -> dict[int, object]:
 
 def _torch_key(key: Hashable, *, is_positional: bool) -> object:
     if isinstance(key, Attr):
-        return torch_private.GetAttrKey(str(key))
+        return torch_private.pytree.GetAttrKey(str(key))
     if is_positional and isinstance(key, int):
-        return torch_private.SequenceKey(key)
-    return torch_private.MappingKey(key)
+        return torch_private.pytree.SequenceKey(key)
+    return torch_private.pytree.MappingKey(key)
 
 
 def _dump_context(context: Context) -> dict[str, object]:
@@ -112,13 +112,13 @@ def _load_context(dumped: dict[str, Any]) -> Context:
     return Metadata(*torch.load(io.BytesIO(base64.b64decode(dumped["data"])), weights_only=True))
 
 
-def _is_mirror(entry: torch_private.NodeDef | None) -> bool:
+def _is_mirror(entry: Any) -> bool:
     return entry is not None and isinstance(getattr(entry.flatten_fn, "__self__", None), _Mirror)
 
 
 def mirror(node: AnyNode, holds_arrays: HoldsArrays) -> None:
     """Tell torch about `node`, unless someone else has told it about the class."""
-    if torch_private.pytree_node(node.cls) is None:
+    if torch_private.HAS_PYTREE and torch_private.pytree_node(node.cls) is None:
         functions = _Mirror(node, holds_arrays)
         torch_private.add_pytree_node(
             node.cls,
@@ -163,9 +163,9 @@ def functions_for(cls: type) -> tuple[FlattenFunction, UnflattenFunction] | None
     return flatten, unflatten
 
 
-def _plain_key(key: object) -> object:
-    if isinstance(key, torch_private.GetAttrKey):
+def _plain_key(key: Any) -> object:
+    if isinstance(key, torch_private.pytree.GetAttrKey):
         return key.name
-    if isinstance(key, torch_private.MappingKey):
+    if isinstance(key, torch_private.pytree.MappingKey):
         return key.key
-    return key.idx if isinstance(key, torch_private.SequenceKey) else str(key)
+    return key.idx if isinstance(key, torch_private.pytree.SequenceKey) else str(key)

@@ -102,7 +102,8 @@ class BatchSampler(Epochs):
         if workers is None or workers.have_own_state or (workers.lead and workers.keep_order):
             return
         if workers.are_ahead or self._progress.cursor().position:
-            cause = "through a wrapper" if workers.keep_order else "with in_order=False"
+            hidden = "through a wrapper or an unknown DataLoader"
+            cause = hidden if workers.keep_order else "with in_order=False"
             raise BadArgument(
                 ValueError,
                 f"workers draw batches {cause}, so the loop's place is not known. Give the sampler "

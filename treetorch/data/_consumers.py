@@ -16,8 +16,8 @@ class Workers:
 
     def __init__(self, iterator: object, is_direct: bool) -> None:
         lead, self.keep_order = read_ahead_of(iterator)
-        # The batches that are drawn before the loop gets its first. A wrapper hides how many.
-        self.lead = lead if is_direct else 0
+        # The batches that are drawn before the loop gets its first. It is 0 if that is not known.
+        self.lead = (lead or 0) if is_direct else 0
         self.have_own_state = hasattr(iterator, "state_dict")
         self.empty_epoch: int | None = None  # one that they resumed after its last batch
         self._iterator = weakref.ref(iterator)
@@ -42,7 +42,7 @@ def workers_of_caller() -> Workers | None:
     for depth, (frame, _) in enumerate(frames):
         # The locals of any other function are the user's, and reading them would keep them alive.
         is_torchs = frame.f_globals.get("__name__", "").startswith(("torch.", "torchdata."))
-        if is_torchs and read_ahead_of(iterator := frame.f_locals.get("self"))[0]:
+        if is_torchs and read_ahead_of(iterator := frame.f_locals.get("self"))[0] != 0:
             return Workers(iterator, is_direct=depth == 0)
     return None
 

@@ -14,6 +14,7 @@ from ..._tree.builds import compiled_module
 from ..._tree.classes import NumPyArray
 from ..._tree.errors import ARRAY_ERRORS, located
 from ..._tree.structure import Group, Structure, leaf_paths
+from ..._tree.torch_private import find_dispatch_keys
 
 # A result for each leaf, and the places of the leaves that were declined.
 Attempt: TypeAlias = tuple[list[Any], Sequence[int]]
@@ -48,6 +49,10 @@ class Sequences(Protocol):
 
 
 _compiled: Any = compiled_module(f"{__package__}.compiled")
+# The quick ways to read a tensor. Where this torch lacks one, the kernels ask its attributes.
+SHORTCUTS = find_dispatch_keys(), getattr(Tensor, "__dlpack_c_exchange_api__", None)
+if _compiled is not None:
+    _compiled.use_shortcuts(*SHORTCUTS)
 
 
 def declined(leaves: Sequence[object]) -> Attempt:

@@ -116,7 +116,8 @@ cdef int64_t rows_of_first_array(list leaves) except -1:
 cdef gather_leaf(leaf, Layout* source, Positions positions, bint can_grow):
     cdef Layout result = source[0]
     result.shape[0] = positions.count
-    if type(leaf) is Tensor and not can_grow and bytes_in(positions.count, source) <= MAX_COPY:
+    cdef bint is_block = exchange != NULL and type(leaf) is Tensor and not can_grow
+    if is_block and bytes_in(positions.count, source) <= MAX_COPY:
         block = new_block(&result)
         gather_rows(result.data, source, positions)
         prefetch_queued()

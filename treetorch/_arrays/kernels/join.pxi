@@ -24,13 +24,15 @@ cdef join_arrays(list arrays, bint stacks, bint makes_tensors, allocate):
     cdef Layout model, result
     cdef Py_ssize_t count = len(arrays)
     first, new = arrays[0], None
+    if are_too_many_to_locate(first, count):
+        return None
     if not locate(first, &model) or not (stacks or model.ndim):
         return None
     size = bytes_in(model.shape[0], &model) * count
     if are_long(size, count):
         return None
     cdef bint is_slow = may_be_slow(size, &model)
-    if is_slow:
+    if is_slow or not has_keys:
         arrays = arrays[:]  # so that no other thread can drop one during the copy
     result = model
     if stacks:

@@ -14,7 +14,7 @@ cdef struct Block:
     int64_t shape[MAX_DIMENSIONS + 1]
     int64_t strides[MAX_DIMENSIONS + 1]
 
-cdef object data_ptr = Tensor.data_ptr, empty_strided = torch_private.empty_strided_cpu
+cdef object empty_strided = torch_private.empty_strided_cpu
 cdef object get_num_threads = torch.get_num_threads
 
 
@@ -43,6 +43,8 @@ cdef inline void take_gil(PyThreadState* state) noexcept:
 cdef new_tensor(Layout* layout):
     """A tensor of that shape and dtype, at which the layout then points. None if too large."""
     cdef int64_t strides[MAX_DIMENSIONS + 1]
+    if empty_strided is None:
+        return None
     set_strides(layout, strides)
     cdef bint was_collecting = PyGC_Disable()
     try:

@@ -2,10 +2,12 @@
 #
 # A finalizer or another thread could move an array's memory. So between `locate` and its last use
 # of the layout, a kernel calls no Python code and collects no garbage. It frees the GIL only for the
-# copy itself, and holds a reference to the array meanwhile, as torch does.
+# copy itself, and holds a reference to the array meanwhile, as torch does. Without the dispatch
+# keys, `locate` frees the GIL too. So a kernel reads no list that another thread can reach across it.
 
 cdef enum:
     MAX_DIMENSIONS = 8
+    FEW_TENSORS = 4
     # A dtype is its DLPack sort and its bits. 0 stands for none.
     BOOLEAN = dlpack.BOOL << 8 | 8
     UINT8 = dlpack.UINT << 8 | 8
@@ -24,7 +26,11 @@ cdef struct Layout:
 cdef object Tensor = torch.Tensor, memmap = numpy.memmap
 # Looked up on the class, so that no attribute of an instance can stand in for them.
 cdef object dtype_of = Tensor.dtype, requires_grad = Tensor.requires_grad
-cdef object storage_offset = Tensor.storage_offset
+cdef object shape_of = Tensor.shape, strides_of = Tensor.stride, data_ptr = Tensor.data_ptr
+cdef object storage_offset = Tensor.storage_offset, layout_of = Tensor.layout
+cdef object is_cpu = Tensor.is_cpu, is_nested = Tensor.is_nested, is_inference = Tensor.is_inference
+cdef object is_neg = Tensor.is_neg, is_conj = Tensor.is_conj, STRIDED = torch.strided
+cdef object has_names = getattr(Tensor, "has_names", None)  # later releases have no named tensors
 cdef object forward_ad_level = torch_private.forward_ad_level
 cdef tuple interceptors = torch_private.INTERCEPTORS
 
@@ -42,18 +48,30 @@ cdef dict TORCH_DTYPES = {
     }.items()
     for name in names.split()
 }
+cdef dict DTYPE_CODES = {dtype: code for code, dtype in TORCH_DTYPES.items()}
 
-cdef dlpack.Exchange* exchange = NULL  # without it, no tensor is plain
+# Two shortcuts to what a tensor's attributes say, which not every torch has.
+cdef dlpack.Exchange* exchange = NULL
+cdef bint has_keys = False
 cdef size_t impl_offset, keys_offset
 cdef uint64_t plain_keys, inference_keys
 
-capsule = getattr(Tensor, "__dlpack_c_exchange_api__", None)
-keys = None if capsule is None else torch_private.find_dispatch_keys()
-if keys is not None:
-    impl_offset, keys_offset, plain_keys, inference_keys = keys
-    exchange = <dlpack.Exchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
-    if exchange.major != dlpack.MAJOR_VERSION or exchange.describe == NULL:
-        exchange = NULL
+
+def use_shortcuts(keys, capsule):
+    """`torch_private.DispatchKeys`, and the capsule of DLPack's C API. Either may be None."""
+    global exchange, has_keys, impl_offset, keys_offset, plain_keys, inference_keys
+    exchange, has_keys = NULL, keys is not None
+    if has_keys:
+        impl_offset, keys_offset, plain_keys, inference_keys = keys
+    if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
+        exchange = <dlpack.Exchange*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+        if exchange.major != dlpack.MAJOR_VERSION or exchange.describe == NULL:
+            exchange = NULL
+
+
+cdef inline bint are_too_many_to_locate(first, Py_ssize_t count) noexcept:
+    """Without both shortcuts, torch joins many small tensors sooner than we locate them."""
+    return (exchange == NULL or not has_keys) and count > FEW_TENSORS and type(first) is Tensor
 
 
 cdef bint is_intercepted() except -1:
@@ -92,10 +110,29 @@ cdef bint locate(value, Layout* layout) except -1:
 
 
 cdef inline bint describe_tensor(tensor, Layout* layout, int64_t* strides) except -1:
-    cdef dlpack.Description found
-    # DLPack would describe lazily negated, conjugated and zero tensors as if they were plain.
-    if exchange == NULL or dispatch_keys(tensor) not in (plain_keys, inference_keys):
+    # Both descriptions would show lazily negated, conjugated and zero tensors as if they were plain.
+    if not (dispatch_keys(tensor) in (plain_keys, inference_keys) if has_keys else is_bare(tensor)):
         return False
+    if exchange == NULL:
+        if not describe_by_attributes(tensor, layout, strides):
+            return False
+    elif not describe_by_dlpack(tensor, layout, strides):
+        return False
+    is_whole = layout.dtype >> 8 in (dlpack.INT, dlpack.UINT, dlpack.BOOL)
+    return is_whole or read(requires_grad, tensor) is False
+
+
+cdef bint is_bare(tensor) except -1:
+    """What the dispatch keys would say. `locate` knows a zero tensor by its address."""
+    if read(is_cpu, tensor) is False or read(layout_of, tensor) is not STRIDED:
+        return False
+    if read(is_nested, tensor) is True or (has_names is not None and has_names(tensor) is True):
+        return False
+    return is_neg(tensor) is False and is_conj(tensor) is False
+
+
+cdef inline bint describe_by_dlpack(tensor, Layout* layout, int64_t* strides) except -1:
+    cdef dlpack.Description found
     if exchange.describe(<PyObject*>tensor, &found):
         PyErr_Clear()
         return False
@@ -106,12 +143,34 @@ cdef inline bint describe_tensor(tensor, Layout* layout, int64_t* strides) excep
     for axis in range(layout.ndim):
         layout.shape[axis] = found.shape[axis]
         strides[axis] = found.strides[axis] * itemsize(layout.dtype)
-    if layout.dtype not in (BOOLEAN, INT32, INT64, FLOAT32, FLOAT64):
-        # It also describes torch.uint4 and its like as bytes.
-        if TORCH_DTYPES.get(layout.dtype) is not read(dtype_of, tensor):
-            return False
-    is_whole = found.sort in (dlpack.INT, dlpack.UINT, dlpack.BOOL)
-    return is_whole or read(requires_grad, tensor) is False
+    if layout.dtype in (BOOLEAN, INT32, INT64, FLOAT32, FLOAT64):
+        return True
+    # It also describes torch.uint4 and its like as bytes.
+    return TORCH_DTYPES.get(layout.dtype) is read(dtype_of, tensor)
+
+
+cdef bint describe_by_attributes(tensor, Layout* layout, int64_t* strides) except -1:
+    layout.dtype = DTYPE_CODES.get(read(dtype_of, tensor), 0)
+    cdef bint was_collecting = PyGC_Disable()
+    try:
+        shape, steps = read(shape_of, tensor), strides_of(tensor)
+        layout.data = <char*><size_t>data_ptr(tensor)
+    except RuntimeError:  # it has no storage, as a tensor that escaped from `vmap`
+        return False
+    finally:
+        if was_collecting:
+            PyGC_Enable()
+    if not layout.dtype or len(<tuple>steps) > MAX_DIMENSIONS:
+        return False
+    layout.ndim = len(<tuple>steps)
+    for axis in range(layout.ndim):
+        layout.shape[axis] = (<tuple>shape)[axis]
+        strides[axis] = <int64_t>(<tuple>steps)[axis] * itemsize(layout.dtype)
+    return True
+
+
+cdef inline bint is_inference_tensor(tensor) except -1:
+    return dispatch_keys(tensor) == inference_keys if has_keys else is_inference(tensor)
 
 
 cdef inline bint describe_array(cnp.ndarray array, Layout* layout, int64_t* strides) noexcept:

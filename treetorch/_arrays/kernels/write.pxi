@@ -40,7 +40,9 @@ def write(list pairs, idx):
             if not plan_write(write, array, value, positions, first.shape[0], is_one_row):
                 return False
             if type(array) is Tensor:
-                if dispatch_keys(array) == inference_keys and not is_inference_mode_enabled():
+                if increment_versions is None:
+                    return False
+                if is_inference_tensor(array) and not is_inference_mode_enabled():
                     return False
                 tensors.append(array)
             is_like_for_like = is_basic and type(value) is type(array)
