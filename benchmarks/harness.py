@@ -37,7 +37,7 @@ def values_of(result):
     if isinstance(result, torch.Tensor | np.ndarray | str | int | float):
         return [result]
     if dataclasses.is_dataclass(result):
-        result = vars(result)
+        result = {field.name: getattr(result, field.name) for field in dataclasses.fields(result)}
     if isinstance(result, Mapping):
         result = [result[key] for key in sorted(result.keys())]
     return [leaf for part in result for leaf in values_of(part)]

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import ranks_epochs
+import ranks_models
 import torch
 import torch.distributed as dist
 from helpers import assert_equal, tree_error
@@ -180,6 +181,7 @@ CHECKS = (
     sends_the_views_of_a_column_once,
     uses_a_subgroup,
     *ranks_epochs.CHECKS,
+    *ranks_models.CHECKS,
 )
 
 if __name__ == "__main__":

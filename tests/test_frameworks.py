@@ -8,6 +8,8 @@ import lightning_runs
 import pytest
 import torch
 from helpers import run_python, tree_error
+from lightning import LightningModule
+from lightning import Trainer as LightningTrainer
 from tiny_bert import TEXTS, new_model, new_tokenizer
 from torch.utils.data import DataLoader
 from transformers import (
@@ -210,3 +212,32 @@ def test_the_trainer_of_transformers_has_the_losses_of_its_own_collator(tmp_path
     assert losses(functools.partial(tt.collate, pad=pad)) == expected
     assert len(set(expected)) == 9
     tree_error(lambda: losses(functools.partial(tt.collate, pad=0)), "'labels': -100")
+
+
+class Logging(LightningModule):
+    def validation_step(self, batch, _):
+        self.log("y", batch["y"].mean())
+
+
+def quiet_trainer(**options):
+    shown = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    return LightningTrainer(accelerator="cpu", **shown, **options)
+
+
+@pytest.mark.parametrize("join", [tt.Ragged.from_rows, tt.Column])
+def test_lightning_weights_what_is_logged_by_the_rows(join):
+    data = {"ids": join([torch.ones(n) for n in (9, 1, 1, 1)]), "y": torch.tensor([1.0, 1, 0, 0])}
+    [logged] = quiet_trainer().validate(Logging(), tt.BatchLoader(data, 2), verbose=False)
+    assert logged["y"] == 0.5
+
+
+def test_lightning_casts_a_ragged_and_leaves_the_batch_as_it_was():
+    class Checking(LightningModule):
+        def predict_step(self, batch, _):
+            return batch["frames"].values.dtype, batch["frames"].offsets.tolist()
+
+    batch = {"frames": tt.Ragged(torch.ones(300), [0, 257, 300])}
+    loader = DataLoader([batch], batch_size=None)
+    found = quiet_trainer(precision="bf16-true").predict(Checking(), loader)
+    assert found == [(torch.bfloat16, [0, 257, 300])]
+    assert batch["frames"].values.dtype == torch.float32

@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import pickle
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,8 +13,10 @@ from helpers import seeded, tree_error
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader
+from twins import without_kernels
 
 import treetorch as tt
+from treetorch._views import chained
 from treetorch.data import Shards
 
 
@@ -269,3 +272,16 @@ def test_the_options_of_rebatch_are_checked_at_the_call():
 def test_an_error_of_the_stream_passes_unchanged():
     with pytest.raises(ZeroDivisionError):
         list(tt.rebatch((torch.ones(1 // n) for n in (1, 0)), 2))
+
+
+@pytest.mark.parametrize("make", [torch.tensor, np.array])
+def test_without_the_kernels_a_batch_is_taken_shard_by_shard(make):
+    def tree_of(rows):
+        return {"x": make(list(rows)), "ids": tt.Ragged.from_rows([make([n] * 2) for n in rows])}
+
+    shards = tt.data.Shards([tree_of(range(first, first + 100)) for first in (0, 100, 200)])
+    rows = [299, *range(60), 250, 7]
+    with without_kernels(), mock.patch.object(chained, "gather", wraps=chained.gather) as gather:
+        tt.tree.assert_close(tt.index(shards, rows), tree_of(rows))
+    # For each of three arrays, one in each of two shards, and one to put the rows in order.
+    assert gather.call_count == 3 * (2 + 1)

@@ -283,6 +283,7 @@ DOCUMENTS = {"x": X[:4], "ids": tt.Ragged(torch.arange(6), [0, 1, 1, 4, 6]), "na
 def test_a_thread_pins_and_copies_and_the_loop_waits_for_that_copy(transform):
     """The order of the calls to CUDA, which is all that can be seen without a GPU."""
     calls, side, own = [], mock.Mock(), mock.Mock()
+    data = {**DOCUMENTS, "boxes": tt.Column([torch.ones(2), None, {"x": torch.ones(1)}, "a"])}
 
     def noting(name, result=lambda *_: None):
         def call(*arguments):
@@ -305,13 +306,14 @@ def test_a_thread_pins_and_copies_and_the_loop_waits_for_that_copy(transform):
         ),
         mock.patch.object(torch.Tensor, "record_stream", noting("record")),
     ):
-        [batch] = tt.iter_batches(DOCUMENTS, 4, device="cuda", threads=1, transform=transform)
-    sending = [("copy", "treetorch")] * 3 + [("event", "treetorch")]
+        [batch] = tt.iter_batches(data, 4, device="cuda", threads=1, transform=transform)
+    sending = [("copy", "treetorch")] * 5 + [("event", "treetorch")]
     loop = threading.current_thread().name
-    assert [call[:2] for call in calls] == [*sending, ("wait", loop), *[("record", loop)] * 3]
+    assert [call[:2] for call in calls] == [*sending, ("wait", loop), *[("record", loop)] * 5]
     arrays = {id(batch["x"]), id(batch["ids"].values), id(batch["ids"].offsets)}
-    assert calls[4][2] == "sent" and {id(call[2]) for call in calls[5:]} == arrays
-    tt.tree.assert_close(batch, DOCUMENTS)
+    arrays |= {id(batch["boxes"][0]), id(batch["boxes"][2]["x"])}
+    assert calls[6][2] == "sent" and {id(call[2]) for call in calls[7:]} == arrays
+    tt.tree.assert_close(batch, data)
 
 
 @needs_cuda

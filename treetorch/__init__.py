@@ -1,7 +1,7 @@
 """Move, join, collate and batch nested collections of PyTorch tensors."""
 
 from . import _old_pickles, compat, data, distributed, func, tree, types, utils
-from ._batches.batches import iter_batches
+from ._batches.batches import Batches, iter_batches
 from ._batches.loader import BatchLoader
 from ._batches.rebatch import rebatch
 from ._collate.allocate import allocate
@@ -31,6 +31,7 @@ __all__ = [
     "COMPILED",
     "NAMESPACE",
     "BatchLoader",
+    "Batches",
     "Column",
     "LeftLengths",
     "Pad",

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
+from .._tree.classes import ARRAY_TYPES, Array, NumPyArray, derives_from
 from .._tree.errors import Fault
 
 K = TypeVar("K")
@@ -118,7 +118,24 @@ def as_tensor(array: Array) -> torch.Tensor:
 
 def numpy_copy(tensor: torch.Tensor) -> NumPyArray:
     """For a user's tensor, which `numpy()` would keep from ever being resized again."""
-    return tensor.detach().to("cpu", copy=True).numpy(force=True)
+    return with_own_values(tensor).detach().to("cpu", copy=True).numpy(force=True)
+
+
+def numbers_on_host(tensor: torch.Tensor) -> NumPyArray:
+    """`numpy_copy`, with floats as float64. MPS has no such dtype, so the host casts them."""
+    return numpy_copy(tensor.cpu().double() if tensor.is_floating_point() else tensor)
+
+
+def with_own_values(tensor: Any) -> torch.Tensor:
+    """For code that reads its memory. The tensors of `torch.distributed` only wrap another one."""
+    if type(tensor) is not torch.Tensor and derives_from(type(tensor), "torch", "DTensor"):
+        raise Fault(
+            "a DTensor",
+            "its values are spread over the ranks. Call its full_tensor() on every rank for all of "
+            "them, or its to_local() for this rank's.",
+        )
+    is_pending = type(tensor).__name__ == "AsyncCollectiveTensor"
+    return tensor.wait() if is_pending else tensor  # type: ignore[no-any-return]
 
 
 def extent(array: Array) -> range:

@@ -1,13 +1,12 @@
 """`Lazy`, and how its source is asked for rows."""
 
 import contextlib
-import operator
 import os
 import sys
 import threading
 from collections.abc import Mapping
 from multiprocessing.context import get_spawning_popen
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import numpy as np
 import torch
@@ -16,6 +15,7 @@ from .._tree.classes import ARRAY_TYPES, LAZY_ADVICE, NumPyArray, package_of
 from .._tree.errors import BadArgument, Fault, brief, verb
 from .basics import gather, numpy_copy
 from .copying import own_entries
+from .mapped import check_unreplaced
 from .subclasses import rows_in_class_of
 
 _LONG_RUN = 4  # from this mean length on, HDF5 reads each run faster than a vector of them all
@@ -89,8 +89,7 @@ class Lazy:
         source = self._source
         if get_spawning_popen() and self._is_hdf5 and source.file.driver in ("sec2", "windows"):
             # h5py refuses to be pickled, so a process that is being started opens the file again.
-            file = _Call(type(source.file), source.file.filename, "r")
-            source = _Call(operator.getitem, file, source.name)
+            source = _Reopened(source)
         return {"source": source, "thread_safe": self._thread_safe}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -152,14 +151,24 @@ def _copy_of(rows: Any, order: NumPyArray) -> Any:
     return rows_in_class_of(rows, own_entries(gather(rows, torch.from_numpy(order))))
 
 
-class _Call:
-    """It is unpickled as the result of the call."""
+class _Reopened(NamedTuple):
+    """It is unpickled as that dataset of h5py."""
 
-    def __init__(self, function: object, *arguments: object) -> None:
-        self._call = function, arguments
+    dataset: Any
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._call
+        file = self.dataset.file
+        return _open_hdf5, (type(file), file.filename, _inode_of(file), self.dataset.name)
+
+
+def _inode_of(file: Any) -> int:
+    return os.fstat(file.id.get_vfd_handle()).st_ino
+
+
+def _open_hdf5(open_file: Any, filename: str, inode: int, name: str) -> Any:
+    file = open_file(filename, "r")
+    check_unreplaced(filename, _inode_of(file), inode)
+    return file[name]
 
 
 def _is_hdf5(source: object) -> bool:

@@ -27,7 +27,7 @@ from .numbers import join_number_lists, numbers_to_tensor
 
 _SHAPE_HINT = "The rows of a Ragged differ in their first dimension only. Use a tt.Column."
 _NO_END = 2**62
-_LONG_ROW = 256  # from this mean length on, a slice a row is quicker than an index for each value
+LONG_ROW = 256  # from this mean length on, a slice a row is quicker than an index for each value
 
 
 class Segments(NamedTuple):
@@ -95,7 +95,7 @@ def gather_spans(values: Any, starts: Tensor, lengths: Tensor) -> Segments:
     values = values if isinstance(values, Tensor) else np.asarray(values)
     offsets = offsets_of(lengths)
     is_sliced = isinstance(values, np.ndarray) or (values.is_cpu and is_ordinary(values))
-    if is_sliced and offsets[-1] > _LONG_ROW * len(lengths):
+    if is_sliced and offsets[-1] > LONG_ROW * len(lengths):
         spans = zip(starts.tolist(), lengths.tolist(), strict=True)
         return with_offsets(join_arrays([values[a : a + n] for a, n in spans], 0), offsets)
     return with_offsets(gather(values, places_of(starts, lengths)), offsets)
@@ -108,8 +108,12 @@ def with_offsets(values: Any, offsets: Any) -> Segments:
 def beside(integers: Any, values: object, *, copy: bool = False) -> Any:
     """In the library of `values`, and on their device."""
     if isinstance(values, Tensor):
-        # A copy to CUDA is staged before the call returns, so it need not wait for the stream.
-        return as_tensor(integers).to(values.device, non_blocking=values.is_cuda, copy=copy)
+        tensor = as_tensor(integers)
+        if not (values.is_cuda and tensor.is_cpu):
+            return tensor.to(values.device, copy=copy)
+        # It need not wait for the stream. Pinned memory would be read after the call has returned,
+        # when the caller may have reused it, so the source is a clone that nobody else has.
+        return tensor.clone().to(values.device, non_blocking=True)
     if isinstance(integers, Tensor):
         return numpy_copy(integers)
     return np.array(integers) if copy else np.asarray(integers)

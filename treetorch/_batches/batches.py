@@ -29,12 +29,18 @@ _LAYOUTS_WITH_ROWS = (torch.strided, torch.sparse_coo, torch.jagged)
 
 
 class Batches(itertools.chain[T], Generic[T]):
-    """An iterator over batches. `len()` is their total number."""
+    """What `iter_batches` returns: an iterator over one epoch, whose `len()` is that of the whole.
 
-    total: int
+    Examples:
+        >>> batches: tt.Batches[torch.Tensor] = tt.iter_batches(torch.arange(5), 2)
+        >>> next(batches), len(batches)
+        (tensor([0, 1]), 3)
+    """
+
+    _total: int
 
     def __len__(self) -> int:
-        return self.total
+        return self._total
 
 
 class _Options(TypedDict, total=False):
@@ -147,7 +153,7 @@ def iter_batches(
     share = share_of(order, Batching(batch_size, bool(drop_last)), seed=seed)
     steps = feed.batches(source, rows, share, device, copy)
     batches: Any = Batches(named_lazily("iter_batches", steps))
-    batches.total = share.steps
+    batches._total = share.steps
     return batches  # type: ignore[no-any-return]
 
 

@@ -12,7 +12,8 @@ from .._move.move import to_leaving_input
 from .._rows.kinds import WHOLE_TYPES, WITH_ROWS
 from .._rows.ragged import Ragged, Segmented
 from .._rows.rows import Rows
-from .._tree.builds import flatten, unflatten
+from .._tree.builds import are_scalars, flatten, unflatten
+from .._tree.column import Column
 
 Receive = Callable[[], Any]
 
@@ -31,9 +32,13 @@ def send_tree(tree: object, device: torch.device | None) -> Receive:
     """For what a transform gave, all of which is moved as by `to`."""
     if device is None:
         return lambda: tree
-    values, structure = flatten(tree, lambda value: isinstance(value, WHOLE_TYPES))
+    values, structure = flatten(tree, _is_whole)
     arrive = _start_copies(values, device)
     return lambda: to_leaving_input(unflatten(structure, arrive()), device)
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, WHOLE_TYPES)
 
 
 @functools.cache
@@ -54,6 +59,9 @@ def _start_copies(values: list[Any], device: torch.device) -> Callable[[], list[
     def copied(value: Any) -> Any:
         if type(value) is Ragged and _can_pin(value.values):
             return Segmented.of_arrays(copied(value.values), copied(value.offsets))
+        if type(value) is Column and not are_scalars(value):
+            leaves, structure = flatten(list(value), _is_whole)
+            return Column(unflatten(structure, list(map(copied, leaves))))
         if not _can_pin(value):
             return value
         copies.append(_through_pinned_memory(value, device))

@@ -127,7 +127,7 @@ def collate(
             True gathers arrays whose shapes differ in this batch and that `pad` does not cover,
             and other lists without arrays.
         using: Maps a name, a path or a class to a function from the list of the samples' values to
-            the batch's value. Classes that you add to torch's `default_collate_fn_map` count too.
+            the batch's value. Functions that you put in torch's `default_collate_fn_map` count too.
         return_lengths: Return `(batch, lengths)`. `lengths` has the structure of the batch:
             `[B]` for a leaf that `pad` covers, `[B, ndim]` if a later dimension was padded, and
             None for other leaves.

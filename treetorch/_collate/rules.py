@@ -21,7 +21,13 @@ from .._tree.torch_private import COLLATE_FUNCTIONS
 
 Join = Callable[[list[Any]], object]
 
-_TORCH_OWN = {Tensor, np.ndarray, (np.bool_, np.number, np.object_), float, int, str, bytes}
+_BUILT_IN = (Tensor, np.ndarray, (np.bool_, np.number, np.object_), float, int, str, bytes)
+# The entries of torch's map that no user has replaced so far. `collate` does their work itself.
+_TORCH_OWN = {
+    key: function
+    for key, function in COLLATE_FUNCTIONS.items()
+    if key in _BUILT_IN and package_of(function) == "torch"
+}
 # The classes whose functions in torch's map are running. Such a function may call `collate`.
 _under_way: contextvars.ContextVar[tuple[object, ...]] = contextvars.ContextVar("keys", default=())
 
@@ -85,14 +91,17 @@ def is_flag(ragged: object) -> bool:
 
 
 def added_to_torch_map() -> list[object]:
-    """tensordict adds its classes on import, which must not change what they collate to."""
-    if COLLATE_FUNCTIONS.keys() <= _TORCH_OWN:
+    """The classes that the user has given a function there, or another one than torch's."""
+    if COLLATE_FUNCTIONS == _TORCH_OWN:
         return []
+    # tensordict adds its classes on import, which must not change what they collate to.
     added = [
         key
         for key, function in COLLATE_FUNCTIONS.items()
-        if key not in _TORCH_OWN and package_of(function) != "tensordict"
+        if function is not _TORCH_OWN.get(key) and package_of(function) != "tensordict"
     ]
+    if Tensor in added and Tensor not in _under_way.get() and np.ndarray in COLLATE_FUNCTIONS:
+        added.append(np.ndarray)  # torch's function for those ends in that for tensors
     return [key for key in added if key not in _under_way.get()]
 
 

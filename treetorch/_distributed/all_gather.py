@@ -9,14 +9,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.basics import as_tensor, is_numeric, with_own_values
 from .._arrays.subclasses import rows_in_class_of
-from .._move.convert import detach
+from .._move.convert import ready_to_send
 from .._padding.option import PadOption
 from .._rows.join import cat_groups, with_named_columns
 from .._rows.kinds import Classifier, leaf_of
 from .._rows.leaf import Leaf
-from .._tree.errors import Fault, unnamed, verb
+from .._tree.errors import Fault, verb
 from .._tree.structure import Group, Structure, each_leaf
 from .collectives import (
     Outline,
@@ -29,8 +29,6 @@ from .collectives import (
 from .parcel import Parcel
 
 T = TypeVar("T")
-
-_detach = unnamed(detach)
 
 
 class _Numbers(NamedTuple):
@@ -111,8 +109,8 @@ def _summarise(classifier: Classifier, value: Any) -> object:
     if arrays and not arrays[0].ndim:
         raise Fault("a 0-d array", "it has no rows. Use all_reduce, or give it one with x[None].")
     if not (arrays and is_numeric(arrays[0])):
-        return _detach(value)
-    tensors = [as_tensor(array).detach() for array in arrays]
+        return ready_to_send(value)
+    tensors = [with_own_values(as_tensor(array)).detach() for array in arrays]
     if has_process_group():
         tensors = [x if type(x) is Tensor else x.as_subclass(Tensor) for x in tensors]
     return _Numbers(type(leaf), tensors, is_numpy=not isinstance(arrays[0], Tensor))

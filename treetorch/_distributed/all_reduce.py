@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .._arguments import choice
-from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.basics import as_tensor, is_numeric, with_own_values
 from .._arrays.dtypes import check_survives
 from .._arrays.numbers import is_number_type, numbers_to_tensor
 from .._rows.leaf import one_constant
@@ -21,7 +21,7 @@ from .._tree.errors import Fault, brief, differs, verb
 from .._tree.hidden import HiddenArrays
 from .._tree.structure import Structure, each_leaf
 from .collectives import Outline, ProcessGroup, check_outlines, has_process_group, share_outcome
-from .reduction import decode, encode, reduce_together, wire_dtype
+from .reduction import decode, encode, lacks_float64, reduce_together, wire_dtype
 
 T = TypeVar("T")
 
@@ -47,8 +47,9 @@ def all_reduce(
     """A new tree with each array and number reduced over the ranks. Other leaves must be equal.
 
     It takes one collective a dtype. Integers and booleans are summed in int64 and averaged in
-    float64, and half precision is reduced in float32. A sum beyond int64 is an error, and an enum
-    is no number. Without a process group, the result has the values of `tree`.
+    float64, which comes back to MPS as float32. Half precision is reduced in float32. A sum beyond
+    int64 is an error, and an enum is no number. Without a process group, the result has the values
+    of `tree`.
 
     Args:
         tree: This rank's values, of the same shapes on every rank.
@@ -98,7 +99,7 @@ def _as_tensor(hidden: HiddenArrays, leaf: object) -> Tensor | None:
             raise Fault("cannot reduce a sparse or meta tensor", "pass a dense one with data.")
         if not is_numeric(leaf):
             raise Fault(f"cannot reduce an array of {leaf.dtype}", "use all_gather for rows.")
-        return as_tensor(leaf).detach()
+        return with_own_values(as_tensor(leaf)).detach()
     if is_number_type(type(leaf)) and not isinstance(leaf, enum.Enum):
         return numbers_to_tensor([leaf])[0]
     hidden.refuse(leaf)
@@ -155,7 +156,10 @@ def _like(op: str, leaf: object, reduced: Tensor | None, dtype: torch.dtype | No
     if reduced is None or dtype is None:
         return leaf
     tensor = decode(reduced, dtype, op).view(getattr(leaf, "shape", ()))
-    result = tensor.to(leaf.device if isinstance(leaf, Tensor) else "cpu", dtype, copy=True)
+    device = leaf.device if isinstance(leaf, Tensor) else torch.device("cpu")
+    if dtype == torch.float64 and lacks_float64(device):
+        tensor, dtype = tensor.float(), torch.float32
+    result = tensor.to(device, dtype, copy=True)
     if isinstance(leaf, Tensor):
         return result
     if isinstance(leaf, np.ndarray):

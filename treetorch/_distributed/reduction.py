@@ -20,9 +20,13 @@ def wire_dtype(dtype: torch.dtype) -> torch.dtype:
     return torch.int64
 
 
+def lacks_float64(device: torch.device) -> bool:
+    return device.type == "mps"
+
+
 def encode(tensor: Tensor, wire: torch.dtype, op: str) -> Tensor:
     """A vector of the `wire` dtype, whose reduction `decode` takes."""
-    values = tensor.reshape(-1).to(wire)
+    values = (tensor.cpu() if lacks_float64(tensor.device) else tensor).reshape(-1).to(wire)
     is_uint64 = tensor.dtype == torch.uint64
     if wire == torch.int64 and op == "sum":
         # The sums of the halves cannot overflow, and tell whether that of the wholes does.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric
+from .._arrays.basics import as_tensor, is_numeric, with_own_values
 from .._arrays.lazy import Lazy, not_in_memory
 from .._tree.classes import ATOM_TYPES
 from .._tree.conversion import Conversion, TensorRule
@@ -52,6 +52,11 @@ def to_numpy(tree: object) -> Any:
         {'x': array([1., 1.], dtype=float32), 'name': 'a'}
     """
     return convert_tree(tree, _ToNumpy())
+
+
+def ready_to_send(tree: T) -> T:
+    """`detach`, for a tree whose bytes go to other ranks."""
+    return convert_tree(tree, _EachTensor(lambda x: with_own_values(x).detach(), "detach"))
 
 
 @overload
@@ -162,4 +167,4 @@ def _to_numpy(tensor: Tensor) -> object:
             "NumPy has no bfloat16",
             "cast first, with tt.to(tree, torch.float32, floating_only=True).",
         )
-    return tensor.numpy(force=True)
+    return with_own_values(tensor).numpy(force=True)

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from .._arguments import integer
-from .._arrays.basics import numpy_copy, refuse_masked
+from .._arrays.basics import numbers_on_host, refuse_masked
 from .._rows.blocks import Blocks
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, brief
@@ -104,7 +104,7 @@ def _weights(given: object, count: int) -> NumPyArray:
 def _vector(name: str, given: object, count: int, dtype: type) -> NumPyArray:
     """A finite number for each row, from 0 up."""
     if isinstance(given, Tensor):
-        given = numpy_copy(given.double() if given.is_floating_point() else given)
+        given = numbers_on_host(given)
     refuse_masked([given])
     try:
         array = np.asarray(given)

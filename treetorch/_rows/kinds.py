@@ -7,11 +7,13 @@ from torch import Tensor
 
 from .._arrays.lazy import Lazy
 from .._arrays.segments import is_jagged
+from .._tree import registry
 from .._tree.builds import are_scalars
 from .._tree.classes import ARRAY_TYPES
 from .._tree.column import Column
 from .._tree.errors import Fault, kind_differs
 from .._tree.hidden import HiddenArrays
+from .._tree.nodes.builtin import ListNode
 from .._tree.objects import is_object_array
 from .column import Listed, Objects
 from .dense import Dense, Sparse
@@ -23,6 +25,9 @@ from .ragged import Jagged, Ragged, Segmented
 WHOLE_TYPES = (Column, Ragged)
 # Whatever is of these classes tells how many rows there are. A plain list need not.
 WITH_ROWS = (*ARRAY_TYPES, *WHOLE_TYPES, Lazy)
+
+# This tells torch's pytree too, through which the FSDP of older releases finds a model's outputs.
+registry.set_node(ListNode(Column))
 
 
 def leaf_of(value: object, dim: int = 0) -> Leaf:

@@ -1,5 +1,6 @@
 """`Ragged`, and the kinds of leaf whose rows lie end to end."""
 
+import dataclasses
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, final, overload
@@ -22,6 +23,7 @@ from .._padding.option import Pad
 from .._padding.spec import Padding, padding_of
 from .._tree import registry
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
+from .._tree.column import rows_for_lightning
 from .._tree.errors import ARRAY_ERRORS, BadArgument, Fault, brief, differs, located, unnamed, verb
 from .._tree.metadata import Metadata
 from .._tree.nodes.base import Children, Flat, HoldsArrays, Node, Purpose
@@ -38,8 +40,17 @@ _Several = slice | Sequence[int] | Array
 _to, _pin_memory = unnamed(to), unnamed(pin_memory)
 
 
+@dataclasses.dataclass(init=False, repr=False, eq=False)
+class _AsDataclass:
+    """FSDP and DDP look for the outputs of a model in containers and dataclasses alone."""
+
+    __slots__ = ()
+    values: Any
+    offsets: Any
+
+
 @final
-class Ragged(Generic[A]):
+class Ragged(_AsDataclass, Generic[A]):
     """Rows of different length, end to end: row `i` is `values[offsets[i]:offsets[i + 1]]`.
 
     It has rows in every verb, and a loader's `pad` makes a dense tensor of each batch of it.
@@ -117,19 +128,40 @@ class Ragged(Generic[A]):
 
     @property
     def values(self) -> A:
-        """All rows, end to end."""
+        """All rows, end to end. They may be replaced by as many others."""
         return self._segments.values  # type: ignore[no-any-return]
+
+    # Lightning and its like cast the fields of a dataclass by setting those of a copy.
+    @values.setter
+    @verb
+    def values(self, values: A) -> None:
+        if values is self._segments.values:
+            return
+        if not (is_dense(values) and len(values) == len(self._segments.values)):
+            raise BadArgument(
+                ValueError,
+                f"expected a dense array of {len(self.values)} values, got {brief(values)}. For "
+                "other rows, make a new Ragged.",
+            )
+        basics.refuse_masked([values])
+        self._segments = with_offsets(values, self._segments.offsets)
 
     @property
     def offsets(self) -> A:
         """int64, from 0 to `len(values)`, in the library and on the device of `values`."""
         return self._segments.offsets  # type: ignore[no-any-return]
 
+    @offsets.setter
+    @verb
+    def offsets(self, offsets: A) -> None:
+        if offsets is not self._segments.offsets:
+            self._segments = _checked(self._segments.values, offsets)
+
     def __len__(self) -> int:
         return self._segments.rows
 
     def __iter__(self) -> Iterator[A]:
-        return iter(self._in_memory().unbind())
+        return rows_for_lightning(len(self)) or iter(self._in_memory().unbind())
 
     def _in_memory(self) -> Segments:
         return self[:]._segments if type(self._segments.values) is Lazy else self._segments

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, cast
@@ -17,6 +18,9 @@ F = TypeVar("F", bound=Callable[..., object])
 def compiled_module(name: str) -> ModuleType | None:
     """An extension of ours, unless they are turned off or were not built."""
     if os.environ.get("TREETORCH_PURE", "") not in ("", "0"):
+        return None
+    # They count on the GIL, and to import one would turn it back on in a free-threaded Python.
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
         return None
     try:
         return importlib.import_module(name)

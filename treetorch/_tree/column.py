@@ -1,8 +1,11 @@
 """The list that marks per-row Python values."""
 
+import sys
+from collections.abc import Iterator
 from typing import Any, SupportsIndex, TypeVar, overload
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 T = TypeVar("T")
 
@@ -11,6 +14,18 @@ BOOL_INDEX = (
     "a mask, compare each row: [x != value for x in column], or "
     "[bool((row != value).any()) for row in ragged]."
 )
+
+
+def rows_for_lightning(count: int) -> Iterator[Any] | None:
+    """If Lightning is calling `__iter__` to guess the size of a batch, a tensor that shows it.
+
+    It would take the length of the first row, and weight what `self.log` is given by that.
+    """
+    if is_dynamo_compiling():
+        return None
+    caller = sys._getframe(1).f_back
+    is_guess = caller is not None and caller.f_code.co_name == "_extract_batch_size"
+    return iter([torch.empty(count, 0)]) if is_guess else None
 
 
 class Column(list[T]):
@@ -37,6 +52,9 @@ class Column(list[T]):
             raise TypeError(f"Column: {BOOL_INDEX}")
         taken = super().__getitem__(idx)
         return Column(taken) if type(idx) is slice else taken
+
+    def __iter__(self) -> Iterator[T]:
+        return rows_for_lightning(len(self)) or super().__iter__()
 
     def __add__(self, other: list[Any], /) -> "Column[Any]":
         return Column([*self, *other]) if isinstance(other, list) else NotImplemented

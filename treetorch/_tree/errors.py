@@ -20,7 +20,13 @@ R = TypeVar("R")
 MAX_DEPTH = 200
 MAX_REPEATED_ENTRIES = 100_000_000
 _MAX_KEYS_SHOWN = 12
-_PATH_IN_TRACEBACK = re.compile(r"^treetorch\.\w+: [\w.]+: .*? at ([.\[].*?): ", re.MULTILINE)
+# A key in quotes may hold the very words that stand around a path.
+_QUOTED = r"""(?<!\w)b?(?:'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")"""
+_PATH_IN_TRACEBACK = re.compile(
+    rf"""^treetorch\.\w+: [\w.]+: (?:{_QUOTED}|[^'"\n]|(?<=[ac-z])')*?"""
+    rf""" at ((?=[.\[])(?:{_QUOTED}|[^'":\n])+|the root): """,
+    re.MULTILINE,
+)
 
 # What torch and NumPy raise when an array does not suit an operation.
 ARRAY_ERRORS = (RuntimeError, TypeError, ValueError, IndexError, OverflowError)

@@ -16,7 +16,7 @@ from .._arrays.basics import (
     as_vector,
     is_numeric,
     is_ordinary,
-    numpy_copy,
+    numbers_on_host,
     refuse_masked,
 )
 from .._arrays.memory import check_size
@@ -186,7 +186,7 @@ def _bounds_of_runs(groups: Any, count: int) -> NumPyArray:
 
 def _as_vector(labels: Any) -> NumPyArray:
     if isinstance(labels, Tensor):
-        return numpy_copy(labels.double() if labels.is_floating_point() else labels)
+        return numbers_on_host(labels)
     return labels if isinstance(labels, np.ndarray) else np.fromiter(labels, object, len(labels))
 
 
