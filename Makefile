@@ -10,7 +10,7 @@ NOT_QUICK := against_jax compile distributed examples frameworks install mapped 
 # One worker a core. Threads that wait must not spin on the core of another worker.
 PYTEST := OMP_WAIT_POLICY=passive $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 
-.PHONY: demo quick test memcheck bench check docs
+.PHONY: demo quick test matrix memcheck bench check docs
 
 demo: .venv/has-demo
 	$(BIN)/python examples/digits.py
@@ -21,6 +21,9 @@ quick: .venv/has-test
 test: .venv/has-test
 	$(PYTEST)
 	TREETORCH_PURE=1 $(PYTEST) $(ONE_BUILD:%=--ignore=tests/test_%.py)
+
+matrix:
+	$(PYTHON) .ci/matrix.py $(ARGS)
 
 # Linux and GCC only. A copy is built with AddressSanitizer, which must load before Python does.
 memcheck: .venv/has-test

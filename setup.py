@@ -1,5 +1,7 @@
 """Compiles the walk and the kernels. Without a C compiler the install goes on without them."""
 
+import os
+
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
@@ -16,13 +18,15 @@ class BuildWithCython(build_ext):
         super().build_extension(extension)
 
 
-walk = Extension("treetorch._tree.compiled_walk", ["treetorch/_tree/walk.py"], optional=True)
+# A wheel that is published must have them, so there a compiler's error ends the build.
+optional = os.environ.get("CIBUILDWHEEL") != "1"
+walk = Extension("treetorch._tree.compiled_walk", ["treetorch/_tree/walk.py"], optional=optional)
 kernels = Extension(
     "treetorch._arrays.kernels.compiled",
     ["treetorch/_arrays/kernels/compiled.pyx"],
     include_dirs=[numpy.get_include()],
     define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION")],
-    optional=True,
+    optional=optional,
 )
 
 setup(ext_modules=[walk, kernels], cmdclass={"build_ext": BuildWithCython})

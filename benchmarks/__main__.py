@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 from importlib.metadata import version
+from pathlib import Path
 
 import torch
 
@@ -29,13 +30,13 @@ from . import (
     transforms,
     views,
 )
-from .isolation import measure_in_new_processes
+from .isolation import measure_in_checkout, measure_in_new_processes
 
 PACKAGES = ("torch", "optree", "numpy", "delu", "tensordict", "lightning-fabric", "jax")
 PACKAGES += ("transformers", "datasets", "grain", "trl", "h5py", "pyarrow", "polars", "pandas")
 THREADS = torch.get_num_threads()  # the extras lower it
 EPOCH_SIZES = (10**6, 10**9, 10**12)
-# Each is a table of docs/performance.md, with the machine that it was measured on.
+# Each is a table of docs/performance.md.
 PARTS = {
     "verbs": (batching, sequences, shards, buffers, joining, loaders, mapping),
     "views": (views,),
@@ -43,6 +44,13 @@ PARTS = {
     "feeding": (hdf5,),
     "tables": (tables,),
 }
+# What is measured with the oldest torch too: a module, some of its cases, and the usual peer.
+OLDEST = (
+    (batching, "^shuffled epoch, (200|16|10)", "index_select by hand"),
+    (sequences, "text, batch 32$", "pad_sequence by hand"),
+    (shards, "shards of tabular", "the same in one tree"),
+    (joining, "^collate, 256 nested samples of tensors", "default_collate"),
+)
 
 
 def setting():
@@ -98,6 +106,16 @@ def large_tables(results):
     }
 
 
+def with_oldest_torch(checkout, rounds):
+    times = [
+        (case, peer, measure_in_checkout(checkout, module, case, rounds))
+        for module, pattern, peer in OLDEST
+        for case in module.cases()
+        if re.search(pattern, case.name)
+    ]
+    return {"oldest": report.oldest_table(times)}
+
+
 def print_costs(rounds):
     torch.set_num_threads(1)
     ours, base = map(costs.import_times(rounds).get, ("treetorch", "torch"))
@@ -113,23 +131,36 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--part", choices=PARTS, help="run just one of the tables")
-    scope = parser.add_mutually_exclusive_group()
-    scope.add_argument(
+    parser.add_argument(
         "--only", default="", help="run just the cases whose name matches this regex"
     )
-    scope.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
+    parser.add_argument(
+        "--oldest", type=Path, help="a checkout whose .venv has the oldest torch, to run cases in"
+    )
+    parser.add_argument("--write-docs", action="store_true", help="update docs/performance.md")
     options = parser.parse_args()
     if not tt.COMPILED:
         parser.error("the extensions are not in use, and the benchmark compares both builds.")
+    if options.write_docs and (options.part or options.only or not options.oldest):
+        parser.error("the manual's figures come from one whole run, with --oldest.")
+    show({"setting": setting()}, options)
     for part in [options.part] if options.part else PARTS:
         run(part, options)
+    if options.oldest:
+        show(with_oldest_torch(options.oldest.resolve(), options.rounds), options)
+
+
+def show(sections, options):
+    print(*sections.values(), sep="\n\n", end="\n\n", flush=True)
+    if options.write_docs:
+        report.write_docs(sections)
 
 
 def run(part, options):
     results = compare(part, options.only, options.rounds)
     if not results:
         return
-    sections = {part: f"{setting()}\n\n{report.speed_table(results)}"}
+    sections = {part: report.speed_table(results)}
     has_extras = part == "verbs" and not options.only
     if has_extras:
         sections.update(real_data())
@@ -139,11 +170,10 @@ def run(part, options):
         sections.update(feeding())
     if part == "tables" and not options.only:
         sections.update(large_tables(results))
-    print(*sections.values(), report.detail_table(results), sep="\n\n", end="\n\n")
-    if options.write_docs:
-        report.write_docs(sections)
-        if has_extras:
-            report.draw_chart(results)
+    show(sections, options)
+    print(report.detail_table(results), end="\n\n")
+    if has_extras and options.write_docs:
+        report.draw_chart(results)
     if has_extras:
         print_costs(options.rounds)
 

@@ -26,6 +26,14 @@ def measure_in_new_processes(module, case, rounds, threads):
     return run("0", 1), run("0", threads), run("1", 1)
 
 
+def measure_in_checkout(checkout, module, case, rounds):
+    """The times on one thread, with the versions that another checkout has in its venv."""
+    command = [checkout / ".venv/bin/python", "-m", __spec__.name, module.__name__, case.name]
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+    printed = subprocess.check_output([*command, str(rounds), "1"], cwd=checkout, env=environment)
+    return json.loads(printed)
+
+
 def _measure(module_name, case_name, rounds, threads):
     torch.manual_seed(0)
     np.random.seed(0)

@@ -67,6 +67,15 @@ def detail_table(results):
     return table(["Work", "Time over bare torch", "Speed-up over others"], map(detail_row, results))
 
 
+def oldest_table(measured):
+    rows = []
+    for case, usual, times in measured:
+        fastest = min(case.peers, key=times.get)
+        cells = [f"{times[peer] / times[OURS]:.2f}x {peer}" for peer in (usual, fastest)]
+        rows.append([case.name, duration(times[OURS]), *cells])
+    return table(["Work", "Time", "Against the usual peer", "Against the fastest"], rows)
+
+
 def padding_table(shares):
     return table(["Order", "Padding"], [[name, f"{share:.1%}"] for name, share in shares.items()])
 

@@ -1,6 +1,7 @@
 """What the package is for, in a few calls. It needs only what the package itself depends on."""
 
 import dataclasses
+import sys
 
 import torch
 from torch.utils.data import DataLoader
@@ -47,4 +48,6 @@ def run(workers=0):
 
 if __name__ == "__main__":
     run()
-    print(tt.__file__, tt.COMPILED, sep="\n")
+    extensions = {"treetorch._tree.compiled_walk", "treetorch._arrays.kernels.compiled"}
+    if "--compiled" in sys.argv and (missing := extensions - set(sys.modules)):
+        sys.exit(f"These extensions were not built: {sorted(missing)}")

@@ -54,6 +54,8 @@ def take(array: Array, key: Any) -> object:
 def gather(array: Array, positions: torch.Tensor, dim: int = 0) -> Any:
     """A copy of the rows at `positions`, which are not negative. The kernel's plain form."""
     if isinstance(array, np.ndarray):
+        if type(array) is np.memmap:
+            array = np.asarray(array)  # a copy should not claim to be backed by a file
         if array.flags.c_contiguous and array.flags.aligned:  # or `take` would copy all of it
             return array.take(numpy_copy(positions), dim)
         return array[along(dim, numpy_copy(positions))]

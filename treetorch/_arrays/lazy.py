@@ -147,7 +147,6 @@ def not_in_memory() -> Fault:
 
 
 def _copy_of(rows: Any, order: NumPyArray) -> Any:
-    rows = np.asarray(rows) if isinstance(rows, np.memmap) else rows
     return rows_in_class_of(rows, own_entries(gather(rows, torch.from_numpy(order))))
 
 

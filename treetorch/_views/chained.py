@@ -24,7 +24,7 @@ from .._rows.leaf import Leaf, Question
 from .._rows.ragged import Segmented
 from .._rows.rows import take_unless_shrunk
 from .._rows.selection import Index, rows_at
-from .._tree.classes import NumPyArray
+from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.errors import Fault
 from .._tree.torch_private import forward_ad_level
 from .view import ViewLeaf, blank_of
@@ -196,7 +196,8 @@ class ShardedLeaf(ChainedLeaf):
         values = list(with_blanks(values)) if promotes else values
         is_padded = len(given[0]) == 1 and len({array.shape[1:] for array in values}) > 1
         self._bounds, self._padding = bounds, _between_trees(padding) if is_padded else None
-        self._promotes = promotes and len({array.dtype for array in values}) > 1
+        is_one_dtype = len({array.dtype for array in values}) == 1
+        self._promotes = promotes and not is_one_dtype
         blank = _blank_join(values, self._padding, promotes)
         blank_arrays = first.over(blank, *[offsets[:1] for offsets in given[0][1:]]).arrays()
         self.model = leaf_of(first.of_arrays(*blank_arrays))
@@ -207,8 +208,8 @@ class ShardedLeaf(ChainedLeaf):
         stored = [part.arrays() for part in self.parts]
         are_private = all(own[0] is not array for own, array in zip(stored, values, strict=True))
         self._arrays = list(zip(*stored, strict=True))  # all values, and then all offsets
-        kinds = {(type(array), array.dtype) for array in values}
-        self._are_alike = are_private and len(kinds) == 1 and not is_padded and is_numeric(blank)
+        is_plain = are_private and type(blank) in ARRAY_TYPES and is_numeric(blank)
+        self._are_alike = is_plain and is_one_dtype and not is_padded
         self.value = kernels.ShardTable(blank_arrays, stored, bounds.starts, are_private)
 
     def take(self, index: Index) -> Any:
