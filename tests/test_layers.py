@@ -8,7 +8,7 @@ from helpers import ROOT
 
 # A module may import from its own layer, and from those before it.
 LAYERS = [
-    "_types _pickles _tree _arguments",
+    "_pickles _tree _arguments",
     "_arrays",
     "_padding",
     "_move",

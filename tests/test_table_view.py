@@ -19,7 +19,7 @@ from twins import assert_identical
 
 import treetorch as tt
 from treetorch._tables import borrowing, fields
-from treetorch._views import shards
+from treetorch._views import chained
 from treetorch.data import Packs, Shards, Subset, Windows
 
 COUNT = 60
@@ -140,7 +140,8 @@ def test_numbers_and_text_stay_in_the_file(tmp_path):
 def test_the_kernels_take_numbers_and_text_from_any_chunk(monkeypatch):
     view = tt.from_table(TABLES["chunks"], ["n", "ids", "note", "day"], copy=False)
     monkeypatch.delattr(borrowing, "_row_by_row")
-    monkeypatch.delattr(shards._Chained, "take")
+    monkeypatch.delattr(chained.ChainedLeaf, "take")
+    monkeypatch.delattr(chained.ShardedLeaf, "_shard_by_shard")
     rows = [59, 0, 8, 7]
     assert_identical(
         tt.index(view, rows), tt.from_table(TABLE.take(rows), ["n", "ids", "note", "day"])

@@ -13,8 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import treetorch as tt
-from treetorch._move import pipeline
-from treetorch._tree import builds, errors, structure, walk
+from treetorch._tree import builds, errors, graph, structure, walk
 from treetorch._tree.nodes import base
 from treetorch._tree.registry import record_of
 
@@ -145,7 +144,7 @@ def test_to_gives_the_same_through_the_graph(tree):
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 def test_a_tree_is_converted_without_the_graph(kind, monkeypatch):
-    monkeypatch.setattr(pipeline, "Graph", None)
+    monkeypatch.setattr(graph, "Graph", None)
     tree = {"own": kind.make(X, Y), "rest": [None, None, (), (), Bare(1, 2), X]}
     moved = tt.to(tree, torch.float64)
     kind.check(moved["own"], X.double(), Y.double())

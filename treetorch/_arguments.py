@@ -59,6 +59,9 @@ def usable_device(device: torch.device | str | int | None) -> torch.device | Non
 
 
 def check_device(device: torch.device | str | int | None) -> None:
-    """For later use. To allocate on "cuda" now would give every rank a context on the first GPU."""
+    """Check a device that is used later.
+
+    To allocate on "cuda" now would give every rank a context on the first GPU.
+    """
     if not (str(device) == "cuda" and torch.cuda.is_available()):
         usable_device(device)

@@ -98,7 +98,7 @@ def _retired_class(name: str) -> type:
 
 
 class _Layout:
-    """That of a `TensorDict`, which is now stored as a plain tuple."""
+    """The layout of a `TensorDict`, which is now stored as a plain tuple."""
 
     def __new__(cls, *fields: object) -> Any:
         return fields
@@ -133,7 +133,10 @@ def _become_rows(rows: Any, old: State) -> None:
 
 
 def _upgrade_loader(old: State) -> State:
-    """Of a `BatchLoader` or a `BatchSampler`. What is left of `old` belongs to a subclass."""
+    """Today's state of a `BatchLoader` or `BatchSampler`.
+
+    The rest of `old` belongs to a subclass.
+    """
     if "_seed" not in old:
         return old
     stored: State = {"seed_is_drawn": False, "follows_group": old.pop("_follows_group", False)}

@@ -11,12 +11,12 @@ from ._arguments import inputs
 from ._arrays.dtypes import in_common_dtype
 from ._collate.leaf import LeafCollator
 from ._move.move import to
-from ._move.pipeline import convert_tree
 from ._move.target import Target
 from ._rows.join import cat
 from ._tree.builds import flatten, flatten_many, unflatten
 from ._tree.conversion import Conversion, TensorRule
 from ._tree.errors import BadArgument, brief, kind_differs, unnamed, verb
+from ._tree.graph import convert_tree
 from ._tree.nodes.base import RESHAPE
 from ._tree.registry import is_node
 from ._tree.structure import each_leaf, leaf_paths

@@ -18,7 +18,7 @@ from .._tree.classes import Array, NumPyArray
 from .._tree.equality import same
 from .._tree.errors import Fault
 from .._tree.value_checks import TracedPlace, require
-from .basics import as_tensor, has_values, torch_dtype
+from .interop import as_tensor, has_values, torch_dtype
 
 DType = torch.dtype | np.dtype[np.generic]
 
@@ -74,7 +74,7 @@ def fits(number: complex, dtype: torch.dtype) -> bool:
 
 
 def _digits_of(number: int) -> int:
-    """Without the zeros at its end, which a float keeps in its exponent."""
+    """Its binary digits, without the zeros at its end, which a float keeps in its exponent."""
     return number and (number // (number & -number)).bit_length()
 
 
@@ -101,7 +101,10 @@ def _stored_values(array: Array) -> Array:
 
 
 def _lies_within(array: Array, low: int, high: int) -> bool:
-    """One pass and no copy, which settles most arrays. False only says that it is not settled."""
+    """Whether one quick pass shows all values to lie within the bounds.
+
+    False only leaves it open.
+    """
     if isinstance(array, np.ndarray):
         return bool(low <= array.min().item() and array.max().item() <= high)
     if not is_compiling():
@@ -174,7 +177,7 @@ def advice_on_joining(position: int) -> str:
 
 
 def cast_exactly(array: NumPyArray, dtype: np.dtype[np.generic]) -> NumPyArray:
-    """For text, times and records: NumPy cuts a long text, and wraps a time in a finer unit."""
+    """Cast text, times or records, unless NumPy would cut a text or wrap a time in a finer unit."""
     with contextlib.suppress(OverflowError):  # NumPy 2.5 finds some of these by itself
         result = array.astype(dtype, copy=False)
         if result is array or _is_whole(array, result):

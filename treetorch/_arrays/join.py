@@ -10,9 +10,9 @@ from torch import Tensor
 from .._tree.classes import ARRAY_TYPES, Array
 from .._tree.errors import ARRAY_ERRORS, Fault, differs, kind_differs
 from .._tree.value_checks import TracedPlace
-from .basics import WRAPPING_KINDS, has_values, is_numeric, refuse_masked, refuse_strided_nested
 from .copying import own_entries
 from .dtypes import cast_exactly, in_common_dtype
+from .interop import WRAPPING_KINDS, has_values, is_numeric, refuse_masked, refuse_strided_nested
 from .subclasses import in_class_of, rows_in_class_of
 
 

@@ -13,8 +13,9 @@ import torch
 
 from .._tree.classes import ARRAY_TYPES, LAZY_ADVICE, NumPyArray, package_of
 from .._tree.errors import BadArgument, Fault, brief, verb
-from .basics import gather, numpy_copy
 from .copying import own_entries
+from .indexing import gather
+from .interop import numpy_copy
 from .mapped import check_unreplaced
 from .subclasses import rows_in_class_of
 
@@ -142,7 +143,7 @@ class Lazy:
 
 
 def not_in_memory() -> Fault:
-    """For a verb that would have to read all of a `Lazy`, or to change it."""
+    """The error of a verb that would have to read all of a `Lazy`, or to change it."""
     return Fault("a Lazy", f"it is only read batch by batch. {LAZY_ADVICE}")
 
 
@@ -151,7 +152,7 @@ def _copy_of(rows: Any, order: NumPyArray) -> Any:
 
 
 class _Reopened(NamedTuple):
-    """It is unpickled as that dataset of h5py."""
+    """Stands for a dataset of h5py in a pickle, and opens its file again when it is unpickled."""
 
     dataset: Any
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .basics import extent, is_ordinary
+from .interop import extent, is_ordinary
 
 # Linux marks a file that no longer has its name, and counts the pages that were written privately.
 _MAPPING = re.compile(
@@ -40,7 +40,10 @@ _mappings_at_start: weakref.WeakKeyDictionary[object, list[_Mapping]] = weakref.
 
 
 def for_pickling(leaf: Any) -> object:
-    """Only while a process is being started: a pickle that is stored must hold the data."""
+    """What to pickle for a leaf: its place in a mapped file, or else the leaf itself.
+
+    A place goes only to a process that is being started. A stored pickle must hold the data.
+    """
     process = get_spawning_popen()
     if process is None:
         return leaf
@@ -63,7 +66,7 @@ def for_pickling(leaf: Any) -> object:
 
 
 def _unchanged_mappings() -> list[_Mapping]:
-    """Those that show what their file holds."""
+    """The mappings of this process that still show what their file holds."""
     try:
         # The files are looked at first, so one that is replaced meanwhile is marked in the table.
         names = set(_FILE.findall(Path("/proc/self/maps").read_text(errors="surrogateescape")))
@@ -82,7 +85,7 @@ def _unchanged_mappings() -> list[_Mapping]:
 
 
 def check_unreplaced(filename: str, found: int, inode: int) -> None:
-    """For a new process that has opened a file by the name which its parent had for it."""
+    """Raise if a new process has found another file under the name that its parent had."""
     if found != inode:
         raise RuntimeError(
             f"{filename!r} was replaced while this process started, so it would give other data "
@@ -94,7 +97,7 @@ _open_files: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDiction
 
 
 def _whole_file(filename: str, inode: int, mode: Any) -> Any:
-    """One map serves all arrays in a file, since each map keeps a descriptor open."""
+    """A map of the whole file. All its arrays share it, since each map keeps a descriptor open."""
     if (memory := _open_files.get((filename, inode, mode))) is None:
         with open(filename, "r+b" if mode == "r+" else "rb") as file:
             check_unreplaced(filename, os.fstat(file.fileno()).st_ino, inode)

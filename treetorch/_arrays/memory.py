@@ -28,5 +28,5 @@ def check_size(nbytes: int, what: str, advice: str) -> None:
 
 
 def check_pieces(count: int) -> None:
-    """For a list of that many views or trees, each of which is an object."""
+    """Refuse a list of more views or trees than the memory can hold as Python objects."""
     check_size(count * _SMALLEST_PIECE, f"{count:,} pieces", "Use tt.iter_batches.")

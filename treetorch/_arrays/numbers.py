@@ -14,10 +14,10 @@ from .._tree.builds import flatten
 from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import ARRAY_ERRORS, Fault, brief, kind_differs
 from . import kernels
-from .basics import as_tensor, is_numeric, refuse_strided_nested
 from .dtypes import fits
+from .interop import as_tensor, is_numeric, refuse_strided_nested
 
-# Those that Python's own numbers stand for. Any other is kept only by NumPy's scalars.
+# The dtypes that Python's own numbers stand for. Any other is kept only by NumPy's scalars.
 PYTHON_DTYPES = (np.bool_, np.int64, np.float64)
 _NUMBER_TYPES = (int, float, complex, np.number, np.bool_)
 _WHOLE_TYPES = (int, np.integer, np.bool_)
@@ -108,7 +108,10 @@ def join_number_lists(lists: Sequence[list[object]]) -> Tensor | None:
 
 
 def _as_array(lists: Sequence[list[object]]) -> tuple[list[object], list[int]] | None:
-    """Their numbers, and the shape of the array that they make."""
+    """The numbers in the lists, and the shape of the array that they make.
+
+    None if they make none.
+    """
     values = _chained(lists)
     shape, is_checked = [len(values)], False
     while (kinds := set(map(type, values))) and kinds <= _NESTING_TYPES:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from .._tree.classes import ARRAY_TYPES, NumPyArray
 from . import kernels
-from .basics import extent, has_values, is_ordinary
+from .interop import extent, has_values, is_ordinary
 from .segments import places_in_numpy
 
 _PIECE = 2**17  # by default, Linux reads no more than this for one piece of advice
@@ -49,7 +49,7 @@ else:
 
 
 def mapped_extents(array: Any) -> list[range]:
-    """Its addresses, unless torch or NumPy allocated it, or it is no plain array with values."""
+    """The addresses of an array that may be a mapped file: torch and NumPy did not allocate it."""
     owner = array
     while isinstance(owner, np.ndarray):
         if owner.flags.owndata:
@@ -63,7 +63,7 @@ def mapped_extents(array: Any) -> list[range]:
 
 
 def ask_for_any(extents: Sequence[range], count: int) -> None:
-    """A few pages, from all over those arrays. Those of an earlier call would be in memory."""
+    """Ask for a few random pages of those arrays. The same ones would be in memory next time."""
     for array in islice(cycle(extents[:: len(extents) // count + 1]), count):
         address = _random.choice(array)
         _advise(address - address % mmap.PAGESIZE, 1)
@@ -96,7 +96,10 @@ def in_runs(starts: NumPyArray, stops: NumPyArray) -> Spans:
 
 
 def ask_for(starts: NumPyArray, stops: NumPyArray) -> None:
-    """It does not wait for the pages. An address that is no longer in use does no harm."""
+    """Ask the system to read those bytes, without waiting for them.
+
+    A stale address does no harm.
+    """
     starts = starts - starts % mmap.PAGESIZE
     counts = -((starts - stops) // _PIECE)
     starts = starts.repeat(counts) + places_in_numpy(0, counts) * _PIECE

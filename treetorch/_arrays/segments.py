@@ -11,17 +11,8 @@ from torch import Tensor
 from .._tree.classes import ARRAY_TYPES, NumPyArray
 from .._tree.errors import Fault, brief
 from . import kernels
-from .basics import (
-    Positions,
-    as_positions,
-    as_tensor,
-    gather,
-    has_values,
-    is_number_sequence,
-    is_ordinary,
-    numpy_copy,
-    sorting_order,
-)
+from .indexing import Positions, as_positions, gather, sorting_order
+from .interop import as_tensor, has_values, is_number_sequence, is_ordinary, numpy_copy
 from .join import join_arrays, with_blanks
 from .numbers import join_number_lists, numbers_to_tensor
 
@@ -106,7 +97,7 @@ def with_offsets(values: Any, offsets: Any) -> Segments:
 
 
 def beside(integers: Any, values: object, *, copy: bool = False) -> Any:
-    """In the library of `values`, and on their device."""
+    """`integers` in the library of `values`, and on their device."""
     if isinstance(values, Tensor):
         tensor = as_tensor(integers)
         if not (values.is_cuda and tensor.is_cpu):
@@ -137,7 +128,7 @@ def offsets_in_numpy(lengths: NumPyArray) -> NumPyArray:
 
 
 def places_in_numpy(starts: NumPyArray | int, lengths: NumPyArray) -> NumPyArray:
-    """`places_of`, likewise."""
+    """`places_of` in NumPy, for the same reason."""
     places: NumPyArray = (starts - (np.add.accumulate(lengths) - lengths)).repeat(lengths)
     places += np.arange(len(places))
     return places
@@ -167,7 +158,7 @@ def join_each_row(parts: Sequence[Segments]) -> Segments:
 
 
 def segments_of_rows(rows: list[Any]) -> Segments:
-    """Of arrays, or of lists or tuples of numbers."""
+    """Lay rows end to end. Each is an array, or a list or tuple of numbers."""
     values = join_number_lists(rows) if {list, tuple}.issuperset(map(type, rows)) else None
     if values is None:
         arrays = with_blanks([_as_array(row, number) for number, row in enumerate(rows)])
@@ -208,7 +199,7 @@ def refuse_jagged(samples: Sequence[object]) -> None:
 
 
 def jagged_arrays(nested: Any) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Its values and offsets as they are, and its lengths if there are gaps between its rows."""
+    """A jagged tensor's values and offsets, and its lengths if there are gaps between its rows."""
     if nested.ndim < 2 or type(nested.shape[1]) is int:
         raise Fault(
             "a jagged tensor whose lengths are not in dimension 1", "transpose them back first."

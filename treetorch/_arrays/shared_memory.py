@@ -16,7 +16,7 @@ from torch.multiprocessing.reductions import reduce_storage
 
 from .._tree.column import Column
 from .._tree.torch_private import new_shared_storage
-from .basics import is_ordinary
+from .interop import is_ordinary
 from .memory import ALIGNMENT
 
 _LARGE_BYTES = 1 << 16

@@ -15,10 +15,19 @@ from torch import Tensor
 from .._tree.classes import ARRAY_TYPES, Array, NumPyArray
 from .._tree.errors import Fault, brief
 from .._tree.torch_private import autograd_allows_writing
-from . import basics
-from .basics import as_tensor, extent, has_values, indexable, is_numeric, numpy_copy, torch_dtype
 from .copying import own_entries
 from .dtypes import cast, cast_exactly, out_of_range
+from .indexing import indexable
+from .interop import (
+    WRAPPING_KINDS,
+    as_tensor,
+    extent,
+    has_values,
+    is_numeric,
+    is_ordinary,
+    numpy_copy,
+    torch_dtype,
+)
 
 Write = Callable[[], None]
 
@@ -83,7 +92,7 @@ def _check_writable(target: Array) -> None:
 
 
 def _as_numbers(value: object, dtype: torch.dtype) -> Tensor:
-    if type(value) is Tensor and value.dtype is dtype and basics.is_ordinary(value):
+    if type(value) is Tensor and value.dtype is dtype and is_ordinary(value):
         return value
     if isinstance(value, numbers.Number | np.bool_):
         value = np.asarray(value)
@@ -113,7 +122,7 @@ def _as_entries(value: object, dtype: np.dtype[np.generic], ndim: int) -> NumPyA
     """A copy of `value` for a place of `ndim` dimensions in an array of objects, text or times."""
     if dtype.kind == "O":
         return own_entries(_as_objects(value, ndim))
-    if dtype.kind in basics.WRAPPING_KINDS and isinstance(value, (list, tuple)):
+    if dtype.kind in WRAPPING_KINDS and isinstance(value, (list, tuple)):
         for part in value:
             if getattr(part, "dtype", None) != dtype:
                 _as_entries(part, dtype, ndim - 1)  # it must fit by itself

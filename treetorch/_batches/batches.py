@@ -44,7 +44,7 @@ class Batches(itertools.chain[T], Generic[T]):
 
 
 class _Options(TypedDict, total=False):
-    """For a type checker: those that do not change the class of the batches."""
+    """The options that do not change the class of the batches, for a type checker."""
 
     shuffle: bool
     generator: torch.Generator | None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._arrays.basics import is_ordinary
+from .._arrays.interop import is_ordinary
 from .._move.move import to_leaving_input
 from .._rows.kinds import WHOLE_TYPES, WITH_ROWS
 from .._rows.ragged import Ragged, Segmented
@@ -19,7 +19,7 @@ Receive = Callable[[], Any]
 
 
 def send_rows(rows: Rows, values: list[Any], device: torch.device | None) -> Receive:
-    """For what was taken from `rows`. Their constants stay where they are."""
+    """Start to deliver the `values` that were taken from `rows`. Constants stay where they are."""
     if device is None:
         return functools.partial(rows.build, values)
     arrive = _start_copies(values, device)
@@ -29,7 +29,7 @@ def send_rows(rows: Rows, values: list[Any], device: torch.device | None) -> Rec
 
 
 def send_tree(tree: object, device: torch.device | None) -> Receive:
-    """For what a transform gave, all of which is moved as by `to`."""
+    """Start to deliver what a transform gave, all of which is moved as by `to`."""
     if device is None:
         return lambda: tree
     values, structure = flatten(tree, _is_whole)
@@ -43,12 +43,12 @@ def _is_whole(value: object) -> bool:
 
 @functools.cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for each device, since each stream has a memory pool of its own."""
+    """The stream for copies to a device. There is just one, since each has its own memory pool."""
     return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
 
 
 def _start_copies(values: list[Any], device: torch.device) -> Callable[[], list[Any]]:
-    """On a side stream, so that the copy need not wait for the work queued on the last batch.
+    """Copy on a side stream, which need not wait for the work queued on the last batch.
 
     What it returns gives the values, ready for use on the stream that is current by then.
     """

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric, is_ordinary
+from .._arrays.interop import as_tensor, is_numeric, is_ordinary
 from .._rows.ragged import Ragged
 from .._rows.rows import Rows
 from .._rows.selection import rows_at
@@ -16,7 +16,7 @@ _SAMPLED_ROWS, _SAMPLED_VALUES = 16, 1024
 
 
 def digest_of(rows: Rows) -> str:
-    """It reads a few rows, spread over the data."""
+    """A digest of a few rows, which are spread over the data."""
     count = min(_SAMPLED_ROWS, rows.count)
     spread = [(rows.count - 1) * n // max(count - 1, 1) for n in range(count)]
     pairs = zip(rows.leaves, rows.take(rows_at(torch.tensor(spread, device="cpu"))), strict=True)

@@ -24,7 +24,7 @@ class Grouping(NamedTuple):
 def groupings_for(
     rows: Rows, padded: Rows, names: object, *, counts_tokens: bool
 ) -> list[Grouping]:
-    """One for each field that `group_by` names."""
+    """A `Grouping` for each field that `group_by` names."""
     if names is None:
         return []
     paths = leaf_paths(rows.structure)
@@ -69,7 +69,10 @@ def _grouping_of(leaf: Leaf, count: int, padding: Padding | None, counts_tokens:
 
 
 def _dim_that_differs(leaf: Leaf, counts_tokens: bool) -> int:
-    """That is the one which a bare fill pads. A budget of tokens needs there to be exactly one."""
+    """The first dimension in which the rows differ, which a bare fill pads.
+
+    A budget of tokens needs there to be exactly one.
+    """
     shapes = leaf.model.shapes(leaf) - {(0,)}
     ndims = set(map(len, shapes))
     if len(ndims) != 1 or ndims == {1}:

@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 class _Options(TypedDict, total=False):
-    """For a type checker: those that do not change the class of the batches."""
+    """The options that do not change the class of the batches, for a type checker."""
 
     shuffle: bool
     seed: int | None

@@ -26,7 +26,7 @@ _SWEEP_AFTER, _SWEEP_RATE = 64, 32
 
 
 class ReadAhead:
-    """For one pass over `rows`, which are not padded."""
+    """Asks the disk for the coming batches of one pass over `rows`, which are not padded."""
 
     def __init__(self, rows: Rows, arrays: list[range]) -> None:
         self._rows, self._arrays, self._size = rows, arrays, sum(map(len, arrays))
@@ -39,7 +39,7 @@ class ReadAhead:
         return cls(rows, arrays) if sum(map(len, arrays)) >= _SMALL else None
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Its addresses are those of this process, so it is unpickled as None."""
+        """It is unpickled as None, since its addresses are those of this process."""
         return type(None), ()
 
     def is_cold(self) -> bool:
@@ -56,7 +56,7 @@ class ReadAhead:
         yield from waiting
 
     def _parts(self, plans: Iterable[Plan]) -> Iterator[tuple[Plan, bool]]:
-        """Each with whether it was asked for. While there is no need, they grow."""
+        """The plans in parts, each with whether it was asked for. The parts grow while none is."""
         rows = 8 * _COLD_ROWS
         for plan in plans:
             first = 0
@@ -102,6 +102,6 @@ class ReadAhead:
 
 
 def _part_of(plan: Plan, first: int, rows: int) -> Plan:
-    """From its `first` batch on, about that many rows, and at least one batch."""
+    """About that many rows of a plan, from its `first` batch on. It has at least one batch."""
     steps = max(rows * len(plan.starts) // len(plan.positions), 1)
     return plan if not first and steps >= len(plan.starts) else plan.part(first, first + steps)

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Positions
+from .._arrays.indexing import Positions
 from .._orders.shares import Plan
 from .._rows.rows import Rows
 from .._rows.selection import rows_at
@@ -20,7 +20,7 @@ Make = Callable[[Rows, list[Any]], Any]
 def read_batches(
     rows: Rows, plans: Iterable[Plan], copies: bool = True, make: Make | None = None
 ) -> Iterator[Any]:
-    """Without `copies`, there must be one plan, which takes all rows in turn."""
+    """The batches of the plans. Without `copies`, one plan must take all rows in turn."""
     return chain.from_iterable(_read_plan(*part, copies, make) for part in _resolved(rows, plans))
 
 
@@ -48,7 +48,7 @@ def _resolved(rows: Rows, plans: Iterable[Plan]) -> Iterator[tuple[Rows, Plan]]:
 
 
 def _in_memory(rows: Rows, plan: Plan) -> tuple[Rows, Plan]:
-    """With the positions beside the data."""
+    """Decode the rows of a plan if they need it, and move its positions to their device."""
     data, positions = rows.loaded(plan.positions)
     if isinstance(positions, Tensor):
         stored = [leaf.value for leaf in data.leaves if leaf.has_rows]

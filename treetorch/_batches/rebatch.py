@@ -9,7 +9,7 @@ import torch
 
 from .._arguments import check_generator, check_trees, integer
 from .._arrays import kernels
-from .._arrays.basics import Positions
+from .._arrays.indexing import Positions
 from .._orders.shares import even_plan
 from .._orders.torch_shuffle import permutation
 from .._padding.option import PadOption
@@ -88,7 +88,10 @@ class _Pool:
             yield from self._release(self.count % self.batch_size if drop_last else 0)
 
     def _rows_of(self, tree: object) -> Rows | None:
-        """With its leaves in the order of the first tree's, or None if it has no rows."""
+        """The rows of a tree, with its leaves in the order of the first tree's.
+
+        None if it has none.
+        """
         classifier = Classifier()
         try:
             if not self.waiting:
@@ -146,7 +149,10 @@ class _Pool:
         return read_batches(padded, [even_plan(positions, self.batch_size)])
 
     def _joint_batch(self, pieces: list[Rows]) -> Iterable[Any]:
-        """Of all their rows, if they have any. It checks that they suit each other."""
+        """One batch of all rows of the pieces, if they have any.
+
+        This checks that they suit each other.
+        """
         joined, declined = kernels.join(groups_of(pieces), stacks=False)
         count = sum([rows.count for rows in pieces])
         if count and not declined and self.pad is None:

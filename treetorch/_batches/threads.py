@@ -29,7 +29,7 @@ def results_ahead(jobs: Iterator[Callable[[], R]], count: int, threads: int) -> 
     crew, process = _Crew(jobs, threads), os.getpid()
     # This also runs as the interpreter exits, which torch does not survive on another thread.
     dismiss = weakref.finalize(crew, crew.dismiss)
-    ordered: deque[_Order] = deque()
+    waiting: deque[_Ticket] = deque()
     try:
         for left in range(count, 0, -1):
             if os.getpid() != process:
@@ -39,9 +39,9 @@ def results_ahead(jobs: Iterator[Callable[[], R]], count: int, threads: int) -> 
                     "after the fork.",
                 )
             modes = _Modes.current()
-            while len(ordered) < min(1 + _AHEAD * threads, left):
-                ordered.append(crew.order(modes))
-            yield ordered.popleft().result(modes)
+            while len(waiting) < min(1 + _AHEAD * threads, left):
+                waiting.append(crew.submit(modes))
+            yield waiting.popleft().result(modes)
     finally:
         dismiss()
 
@@ -69,7 +69,7 @@ class _Modes(NamedTuple):
         )
 
     def run(self, job: Callable[[], R]) -> R:
-        """On a thread of ours."""
+        """Do a job on one of our threads, in these modes."""
         if self.stream is not None:
             # It is not set back, which would give every rank a context on the first GPU.
             torch.cuda.set_device(self.stream.device)
@@ -85,8 +85,8 @@ class _Modes(NamedTuple):
             return job()
 
 
-class _Order:
-    """For the result of one job, which a thread draws later."""
+class _Ticket:
+    """Gets the result of one job, which a thread draws later."""
 
     def __init__(self, modes: _Modes) -> None:
         self.modes, self.context = modes, contextvars.copy_context()
@@ -110,15 +110,15 @@ class _Crew:
     def __init__(self, jobs: Iterator[Callable[[], Any]], size: int) -> None:
         self._jobs, self._size, self._is_dismissed = jobs, size, False
         self._threads: list[threading.Thread] = []
-        self._orders: deque[_Order] = deque()
-        self._unclaimed = 0  # orders that no thread has yet set out to do
+        self._tickets: deque[_Ticket] = deque()
+        self._unclaimed = 0  # tickets that no thread has yet set out to do
         self._hiring, self._drawing = threading.Lock(), threading.Lock()
         # Releasing it wakes one thread. A `SimpleQueue` can overrun its timeout for ever, and a
         # `Semaphore` would deadlock if the garbage collector dismissed the crew from within it.
         self._bell = threading.Lock()
 
-    def order(self, modes: _Modes) -> _Order:
-        self._orders.append(order := _Order(modes))
+    def submit(self, modes: _Modes) -> _Ticket:
+        self._tickets.append(ticket := _Ticket(modes))
         with self._hiring:
             self._unclaimed += 1
             self._ring()
@@ -126,7 +126,7 @@ class _Crew:
                 thread = threading.Thread(target=self._work, name="treetorch", daemon=True)
                 self._threads.append(thread)
                 thread.start()
-        return order
+        return ticket
 
     def dismiss(self) -> None:
         self._is_dismissed, threads = True, self._threads.copy()
@@ -146,7 +146,7 @@ class _Crew:
             self._do_next_job()
 
     def _is_called(self) -> bool:
-        """Wait for an order, and claim it. A thread rings on for whatever it leaves to others."""
+        """Wait for a ticket, and claim it. A thread rings on for whatever it leaves to others."""
         is_idle = False
         while not self._is_dismissed:
             with self._hiring:
@@ -164,11 +164,11 @@ class _Crew:
 
     def _do_next_job(self) -> None:
         try:
-            with self._drawing:  # so that the orders get the jobs in turn
-                order = self._orders.popleft()
-                order.job = job = next(self._jobs)
-            result = None if order.modes.is_traced else order.context.run(order.modes.run, job)
+            with self._drawing:  # so that the tickets get the jobs in turn
+                ticket = self._tickets.popleft()
+                ticket.job = job = next(self._jobs)
+            result = None if ticket.modes.is_traced else ticket.context.run(ticket.modes.run, job)
         except BaseException as error:
-            order.outcome.put((None, error))
+            ticket.outcome.put((None, error))
         else:
-            order.outcome.put((result, None))
+            ticket.outcome.put((result, None))

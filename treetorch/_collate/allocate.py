@@ -14,11 +14,11 @@ from .._arrays.memory import aligned_zeros, check_size
 from .._arrays.subclasses import rows_in_class_of
 from .._rows.kinds import Classifier
 from .._tree.builds import flatten, unflatten
+from .._tree.classes import Fields
 from .._tree.column import Column
 from .._tree.errors import unnamed, verb
 from .._tree.nodes.base import RESHAPE
 from .._tree.structure import each_leaf
-from .._types import Fields
 from .collate import collate
 
 K = TypeVar("K")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import get_worker_info
 
 from .._arguments import choice, inputs, integer
-from .._arrays.basics import as_tensor, is_number_sequence
+from .._arrays.interop import as_tensor, is_number_sequence
 from .._arrays.segments import share_offsets
 from .._arrays.shared_memory import share
 from .._padding.arrays import Padded
@@ -21,13 +21,12 @@ from .._rows.index import index
 from .._rows.kinds import leaf_of
 from .._rows.ragged import Ragged
 from .._tree.builds import flatten_many, unflatten
-from .._tree.classes import ARRAY_TYPES
+from .._tree.classes import ARRAY_TYPES, Fields
 from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, unnamed, verb
 from .._tree.names import is_among
 from .._tree.nodes.base import RESHAPE
 from .._tree.structure import Structure, count_leaves, leaf_paths
-from .._types import Fields
 from .guesses import refuse_doubtful_rounding
 from .leaf import LeafCollator
 from .rules import Join, Rules, added_to_torch_map, is_flag

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from .._arrays import kernels
-from .._arrays.basics import is_number_sequence, is_numeric
 from .._arrays.copying import own_entries
 from .._arrays.dtypes import in_common_dtype
+from .._arrays.interop import is_number_sequence, is_numeric
 from .._arrays.join import are_tensors_of_one_dtype, check_shapes, with_blanks
 from .._arrays.numbers import is_number_list, is_number_type, numbers_to_tensor, sample_tensors
 from .._arrays.segments import refuse_jagged

@@ -106,7 +106,10 @@ def added_to_torch_map() -> list[object]:
 
 
 def _by_class(joins: dict[Any, Join], values: Group) -> Join | None:
-    """For the nearest base of any value's class, so that a gap in the first sample hides none."""
+    """The function for the nearest base of any value's class.
+
+    All values count, so that a gap in the first sample hides no function.
+    """
     for cls, value in dict(zip(map(type, values), values, strict=True)).items() if joins else ():
         for key in (*cls.__mro__, *joins):
             if key in joins and isinstance(value, key):

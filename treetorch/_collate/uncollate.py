@@ -35,7 +35,10 @@ def lengths_of(leaf: object, padding: Padding | None) -> Tensor | None:
 
 
 def mask_lengths_of(lengths: Tensor | None, padding: Padding | None) -> Tensor | None:
-    """From those of its field. A mask has only the dimensions that were padded."""
+    """The lengths of a mask, from those of its field.
+
+    It has only the dimensions that were padded.
+    """
     if lengths is None or padding is None or padding.mask is None:
         return None
     return (

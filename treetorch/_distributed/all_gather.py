@@ -1,6 +1,8 @@
-"""`all_gather`."""
+"""`all_gather`, which pickles a tree without its tensors and sends those in one buffer."""
 
 import functools
+import io
+import math
 import pickle
 from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
@@ -9,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric, with_own_values
+from .._arrays.interop import as_tensor, is_numeric, is_ordinary, with_own_values
 from .._arrays.subclasses import rows_in_class_of
 from .._move.convert import ready_to_send
 from .._padding.option import PadOption
@@ -26,9 +28,12 @@ from .collectives import (
     share_outcome,
     transport_device,
 )
-from .parcel import Parcel
 
 T = TypeVar("T")
+_ALIGNMENT = 16
+
+# Where a tensor starts in the buffer, its shape and dtype, and the type of its device.
+_Header = tuple[int, tuple[int, ...], torch.dtype, str]
 
 
 class _Numbers(NamedTuple):
@@ -133,3 +138,46 @@ def _as_array(numbers: _Numbers, own: object) -> object:
     arrays = [x.numpy(force=True) if numbers.is_numpy else x.to(device) for x in numbers.tensors]
     array = numbers.kind.of_arrays(*arrays)
     return rows_in_class_of(own, array) if type(array) is Tensor else array
+
+
+class Parcel(pickle.Pickler):
+    """Plain pickle would send the whole storage behind each view, and name the sender's device."""
+
+    def __init__(self, value: object, device: torch.device) -> None:
+        file = io.BytesIO()
+        super().__init__(file)
+        self._size = _ALIGNMENT
+        self._tensors: dict[int, tuple[_Header, Tensor]] = {}
+        self.dump(value)
+        self.pickled = file.getvalue()
+        self.buffer = torch.zeros(self._size, dtype=torch.uint8, device=device)
+        self._devices: dict[str, torch.device] = {}
+        for header, tensor in self._tensors.values():
+            _view(self.buffer, header).copy_(tensor)
+            self._devices.setdefault(tensor.device.type, tensor.device)
+
+    def persistent_id(self, obj: object) -> _Header | None:
+        if not (isinstance(obj, Tensor) and is_ordinary(obj)) or obj.is_meta:
+            return None
+        if id(obj) not in self._tensors:
+            self._tensors[id(obj)] = (self._size, tuple(obj.shape), obj.dtype, obj.device.type), obj
+            self._size += -(-obj.nbytes // _ALIGNMENT) * _ALIGNMENT
+        return self._tensors[id(obj)][0]
+
+    def open(self, pickled: bytes, buffer: Tensor) -> Any:
+        """Another rank's value, with each tensor on this rank's device of the same type."""
+        return _Opener(pickled, buffer, self._devices).load()
+
+
+class _Opener(pickle.Unpickler):
+    def __init__(self, pickled: bytes, buffer: Tensor, devices: dict[str, torch.device]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._buffer, self._devices = buffer, devices
+
+    def persistent_load(self, header: _Header) -> Tensor:
+        return _view(self._buffer, header).to(self._devices.get(header[3], header[3]))
+
+
+def _view(buffer: Tensor, header: _Header) -> Tensor:
+    start, shape, dtype, _ = header
+    return buffer[start : start + math.prod(shape) * dtype.itemsize].view(dtype).view(shape)

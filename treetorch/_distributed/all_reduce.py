@@ -1,4 +1,4 @@
-"""`all_reduce`."""
+"""`all_reduce`, which reduces one buffer a dtype without losing a NaN or wrapping an integer."""
 
 import enum
 import functools
@@ -8,11 +8,12 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from torch import Tensor
 
 from .._arguments import choice
-from .._arrays.basics import as_tensor, is_numeric, with_own_values
 from .._arrays.dtypes import check_survives
+from .._arrays.interop import as_tensor, is_numeric, with_own_values
 from .._arrays.numbers import is_number_type, numbers_to_tensor
 from .._rows.leaf import one_constant
 from .._tree.builds import flatten, unflatten
@@ -20,12 +21,20 @@ from .._tree.classes import ARRAY_TYPES
 from .._tree.errors import Fault, brief, differs, verb
 from .._tree.hidden import HiddenArrays
 from .._tree.structure import Structure, each_leaf
-from .collectives import Outline, ProcessGroup, check_outlines, has_process_group, share_outcome
-from .reduction import decode, encode, lacks_float64, reduce_together, wire_dtype
+from .collectives import (
+    Outline,
+    ProcessGroup,
+    check_outlines,
+    has_process_group,
+    share_outcome,
+    transport_device,
+)
 
 T = TypeVar("T")
 
 _OPS = ("sum", "mean", "min", "max")
+_LOW_BITS = 32
+_SIGN_BIT = torch.iinfo(torch.int64).min
 
 
 class _Header(NamedTuple):
@@ -165,3 +174,54 @@ def _like(op: str, leaf: object, reduced: Tensor | None, dtype: torch.dtype | No
     if isinstance(leaf, np.ndarray):
         return result.numpy()
     return result.numpy()[()] if isinstance(leaf, np.generic) else result.item()
+
+
+def wire_dtype(dtype: torch.dtype) -> torch.dtype:
+    """The dtype in which values of `dtype` are reduced. Every backend has it."""
+    if dtype.is_complex:
+        return torch.complex128 if dtype.itemsize == 16 else torch.complex64
+    if dtype.is_floating_point:
+        return torch.float64 if dtype.itemsize == 8 else torch.float32
+    return torch.int64
+
+
+def lacks_float64(device: torch.device) -> bool:
+    return device.type == "mps"
+
+
+def encode(tensor: Tensor, wire: torch.dtype, op: str) -> Tensor:
+    """A vector of the `wire` dtype, whose reduction `decode` takes."""
+    values = (tensor.cpu() if lacks_float64(tensor.device) else tensor).reshape(-1).to(wire)
+    is_uint64 = tensor.dtype == torch.uint64
+    if wire == torch.int64 and op == "sum":
+        # The sums of the halves cannot overflow, and tell whether that of the wholes does.
+        high, low = values >> _LOW_BITS, values & (2**_LOW_BITS - 1)
+        return torch.cat([high & (2**_LOW_BITS - 1) if is_uint64 else high, low])
+    if wire == torch.int64:
+        return values ^ _SIGN_BIT if is_uint64 else values
+    if op in ("min", "max"):  # which a backend does by comparing, and so skips a NaN
+        return torch.cat([values, values.isnan().to(wire) * (1 if op == "max" else -1)])
+    return values
+
+
+def decode(reduced: Tensor, dtype: torch.dtype, op: str) -> Tensor:
+    first, second = reduced[: len(reduced) // 2], reduced[len(reduced) // 2 :]
+    if reduced.dtype == torch.int64 and op == "sum":
+        high = first + (second >> _LOW_BITS)
+        if bool((high != high.int()).any()):
+            raise Fault("the sum does not fit in int64", "cast the values to float64 first.")
+        return torch.bitwise_or(high << _LOW_BITS, second & (2**_LOW_BITS - 1))
+    if reduced.dtype == torch.int64:
+        return reduced ^ _SIGN_BIT if dtype == torch.uint64 else reduced
+    return first.masked_fill(second != 0, torch.nan) if op in ("min", "max") else reduced
+
+
+def reduce_together(vectors: list[Tensor], op: str, group: ProcessGroup) -> list[Tensor]:
+    if not has_process_group():
+        return vectors
+    device = transport_device(group)
+    buffer = torch.cat([vector.to(device) for vector in vectors])
+    dist.all_reduce(buffer, getattr(dist.ReduceOp, "SUM" if op == "mean" else op.upper()), group)
+    if op == "mean":
+        buffer /= dist.get_world_size(group)
+    return list(buffer.split_with_sizes([len(vector) for vector in vectors]))

@@ -8,17 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, is_numeric, with_own_values
+from .._arrays.interop import as_tensor, is_numeric, with_own_values
 from .._arrays.lazy import Lazy, not_in_memory
-from .._tree.classes import ATOM_TYPES
+from .._tree.classes import ATOM_TYPES, Fields
 from .._tree.conversion import Conversion, TensorRule
 from .._tree.errors import Fault, verb
-from .._tree.graph import Graph
+from .._tree.graph import Graph, convert_tree
 from .._tree.hidden import HiddenArrays
 from .._tree.objects import entries_of, is_object_array
-from .._types import Fields
 from .own_methods import has_method, private_copy
-from .pipeline import convert_tree
 
 K = TypeVar("K")
 T = TypeVar("T")

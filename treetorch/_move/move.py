@@ -13,13 +13,12 @@ from .._arrays.lazy import Lazy, not_in_memory
 from .._tree.classes import ARRAY_TYPES, TORCH_STATE_TYPES
 from .._tree.conversion import Conversion, TensorRule
 from .._tree.errors import verb
-from .._tree.graph import Graph
+from .._tree.graph import Graph, convert_tree
 from .._tree.hidden import Reach
 from .._tree.objects import entries_of, is_object_array
 from .._tree.tracing import Memo
 from .modules import check_module, move_modules
 from .own_methods import LeftBehind, call_own_to, has_method, private_copy
-from .pipeline import convert_tree
 from .target import Target
 
 T = TypeVar("T")
@@ -135,7 +134,7 @@ class _Move(_IntoPlainObjects):
 
 
 class _MoveCopies(_Move):
-    """Changes nothing. If the target `copies`, it shares no array either."""
+    """A move that leaves its input as it is. If the target `copies`, it shares no array either."""
 
     copies = True
 
@@ -188,7 +187,7 @@ class _DeepCopy(Copy):
 
 
 class _NoteParameters(_IntoPlainObjects):
-    """Changes nothing."""
+    """Notes the parameters of the modules in a tree, and changes nothing."""
 
     def __init__(self, noted: Memo[bool]) -> None:
         self.noted = noted

@@ -17,7 +17,7 @@ _PYTHON_DTYPES = {
     bool: torch.bool,
     complex: torch.complex128,
 }
-# These have no arguments to parse.
+# These methods are quicker than `to`, since they have no arguments to parse.
 _CASTS: dict[object, Callable[[Tensor], Tensor]] = {
     torch.float16: Tensor.half,
     torch.bfloat16: Tensor.bfloat16,

@@ -68,7 +68,10 @@ def can_agree() -> bool:
 
 
 class Agreement:
-    """On one pass. A look is not signed, so one rank may take it alone."""
+    """This rank's part in checking one pass.
+
+    A look is not signed, so one rank may take it alone.
+    """
 
     def __init__(self, share: Share, data: str | None) -> None:
         self._ledger, self._store = _ledgers[dist.group.WORLD], group_store(dist.group.WORLD)
@@ -107,7 +110,7 @@ class Agreement:
                 self._object_to(latest)
 
     def wait(self) -> None:
-        """For all ranks, nearly as long as a collective would."""
+        """Wait until all ranks have begun the pass, for nearly as long as a collective would."""
         start, has_told = time.monotonic(), False
         self.compare()
         while not self.is_settled:
@@ -159,7 +162,10 @@ class Agreement:
                 raise self._failure(problem)
 
     def _object_to(self, page: tuple[str, int]) -> None:
-        """It is for the ranks on that page to judge, since it may be left from an earlier run."""
+        """Write this rank's terms on a page that it has not signed.
+
+        The ranks on that page judge them, since it may be left from an earlier run.
+        """
         if page not in self._objected_to:
             self._write(page, {"objects": self._rank, "page": self._page, "terms": self._terms})
             self._objected_to.add(page)

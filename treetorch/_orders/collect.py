@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_positions
+from .._arrays.indexing import as_positions
 from .._distributed.all_gather import all_gather
 from .._distributed.collectives import has_process_group, share_outcome
 from .._move.convert import detach

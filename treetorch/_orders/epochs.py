@@ -30,7 +30,7 @@ _STATE_KEYS[6] = (*_STATE_KEYS[5], "splits", "files")
 
 
 class Epochs(PickledPlainly):
-    _name: str  # that errors start with
+    _name: str  # what its errors start with
     _own_attributes: tuple[str, ...] = (
         *("_built_order", "_order", "_batching", "_progress"),
         *("_own_ranks", "_follows_group", "_own_seed", "_seed_is_drawn"),
@@ -251,7 +251,7 @@ def _cursor_in(state: Mapping[str, Any]) -> Cursor:
 
 
 def _check_files(stored: Any, own: list[tuple[str, str]]) -> None:
-    """They may have moved, or got other names."""
+    """Raise unless the files have the stored digests. They may have moved, or got other names."""
     if not (stored and own) or [digest for _, digest in stored] == [digest for _, digest in own]:
         return
     then, now = dict(stored), dict(own)

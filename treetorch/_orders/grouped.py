@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays.basics import Positions, as_vector, digest
+from .._arrays.indexing import Positions, as_vector, digest
 from .._tree.classes import NumPyArray
 from .order import Epoch, Given, Order, Places
 from .shuffle import Shuffle

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_vector
+from .._arrays.indexing import Positions, as_vector
 from .._arrays.segments import by_run, offsets_in_numpy
 from .._rows.blocks import Blocks
 from .._tree.classes import NumPyArray
@@ -25,7 +25,7 @@ from .shuffle import Shuffle
 
 @dataclasses.dataclass(eq=False)
 class Local(Order):
-    """Its vectors are those of `Blocks`."""
+    """The order of rows that are decoded in blocks. `Blocks` explains its fields."""
 
     bounds: NumPyArray
     costs: NumPyArray
@@ -69,7 +69,7 @@ def _shares(count: int, world_size: int) -> NumPyArray:
 
 
 class _Spans:
-    """From the places of an epoch to those among the row groups that were laid end to end."""
+    """Maps the places of an epoch to those among the row groups that were laid end to end."""
 
     def __init__(self, rows: int, splits: Splits) -> None:
         self._splits = splits

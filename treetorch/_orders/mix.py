@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from .._arguments import integer
-from .._arrays.basics import Positions, as_vector
+from .._arrays.indexing import Positions, as_vector
 from .._arrays.segments import by_run
 from .._rows.blocks import at_random
 from .._rows.rows import TreeOrView
@@ -170,7 +170,7 @@ class _Span(NamedTuple):
 
     start: int  # among the draws of the epoch
     done: int  # the rows of its first pass that earlier epochs took
-    # That of a pass which the end of an epoch divides. A whole pass gives every row anyway.
+    # The shuffle of a pass that the end of an epoch divides. A whole pass gives every row.
     shuffle: Shuffle | None
     size: int  # of the source
     first_row: int

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from .._arguments import integer
-from .._arrays.basics import numbers_on_host, refuse_masked
+from .._arrays.interop import numbers_on_host, refuse_masked
 from .._rows.blocks import Blocks
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument, brief

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import Positions, as_vector, digest
+from .._arrays.indexing import Positions, as_vector, digest
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument
 from .shuffle import Shuffle
@@ -37,7 +37,10 @@ class Order(abc.ABC):
     def epoch(self, seed: int, number: int) -> Epoch: ...
 
     def split(self, earlier: Splits, position: int, world_size: int) -> tuple["Order", Splits]:
-        """For that many ranks that go on from there. Most orders are the same for any number."""
+        """This order and its splits, if `world_size` ranks go on from `position`.
+
+        Most orders are the same for any number of ranks.
+        """
         return self, ()
 
     @property
@@ -52,7 +55,7 @@ class Order(abc.ABC):
 
     @property
     def batch_count(self) -> int | None:
-        """None unless the order makes its own batches."""
+        """The number of batches in an epoch, if the order makes them itself."""
         return None
 
     @property

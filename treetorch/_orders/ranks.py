@@ -26,7 +26,7 @@ def group_ranks() -> Ranks | None:
 
 
 def given_ranks(rank: int | None, world_size: int | None) -> Ranks | None:
-    """None if the arguments leave them to the process group."""
+    """The rank and world size that the arguments give, or None if they leave them to the group."""
     group = group_ranks()
     if world_size is not None:
         world_size = integer("world_size", world_size, 1)

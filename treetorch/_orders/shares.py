@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._arrays.basics import Positions, as_positions
+from .._arrays.indexing import Positions, as_positions
 from .._arrays.memory import check_size
 from .._arrays.segments import places_in_numpy
 from .._tree.classes import NumPyArray
@@ -140,7 +140,10 @@ def share_of(
 
 
 def check_cursor(order: Order, seed: int, cursor: Cursor) -> None:
-    """That of a state, which may have been edited."""
+    """Refuse a cursor that lies outside the epoch.
+
+    It comes from a state, which may have been edited.
+    """
     end = order.length if order.batch_count is None else order.batch_count
     if cursor.position > end:
         raise BadArgument(ValueError, f"position {cursor.position} is past the epoch's {end}.")
@@ -155,7 +158,10 @@ def check_cursor(order: Order, seed: int, cursor: Cursor) -> None:
 
 
 class _ShareOfRows(Share):
-    """Where the last step would leave a rank without a row, the step before it gives up half."""
+    """The ranks take rows in turn.
+
+    Where the last step would leave a rank without a row, the step before it gives up half.
+    """
 
     def _lay_out(self, uneven: str | None) -> None:
         (rank, world_size), size = self.ranks, self.batching.batch_size
@@ -244,7 +250,10 @@ class _ShareOfBatches(Share):
 
     @functools.cached_property
     def _pieces(self) -> dict[int, _Piece]:
-        """By turn. The larger come first, so that a resumed run cuts the rest in the same way."""
+        """The pieces of the batches that are cut, by their turn.
+
+        The larger come first, so that a resumed run cuts the rest in the same way.
+        """
         pieces, needed = {}, self._cuts_needed
         for number, size in self._last_batches() if needed else ():
             turn = number - self.start.position

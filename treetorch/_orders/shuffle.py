@@ -51,7 +51,10 @@ class Shuffle:
 
 
 def _permuted(numbers: Any, starts: Any, sizes: Any, keys: NumPyArray) -> Any:
-    """One way through the network. The start of a run makes its permutation unlike the others'."""
+    """Send the numbers through the network once.
+
+    The start of a run gives it its own permutation.
+    """
     bits = _POWERS_OF_FOUR.searchsorted(sizes).astype(np.int64) + 1
     mask, height = (1 << bits) - 1, np.maximum(((sizes - 1) >> bits) + 1, 2)
     low, high, mask, unused_bits, narrow_height, salt = (
@@ -68,7 +71,7 @@ def _permuted(numbers: Any, starts: Any, sizes: Any, keys: NumPyArray) -> Any:
 
 
 def _hashed(numbers: Any) -> Any:
-    """Its highest bits are the best mixed. It overwrites its argument."""
+    """Hash the numbers in place. The highest bits are the best mixed."""
     numbers *= np.uint32(0x85EBCA6B)
     numbers ^= numbers >> np.uint32(16)
     numbers *= np.uint32(0xC2B2AE35)

@@ -10,16 +10,15 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import (
-    Positions,
+from .._arrays.dtypes import in_common_dtype
+from .._arrays.indexing import Positions, indexable
+from .._arrays.interop import (
     as_tensor,
-    indexable,
     is_number_sequence,
     is_numeric,
     refuse_strided_nested,
     torch_dtype,
 )
-from .._arrays.dtypes import in_common_dtype
 from .._arrays.join import are_tensors_of_one_dtype, check_dimension, with_blanks
 from .._arrays.memory import MEMORY
 from .._arrays.numbers import is_number_list, join_number_lists, numbers_to_tensor, sample_tensors
@@ -120,7 +119,7 @@ def _shapes_of(arrays: Sequence[Any]) -> list[tuple[int, ...]]:
 
 
 def pad_samples(samples: Group, padding: Padding) -> Padded:
-    """One tensor of arrays with a dimension, or of lists of numbers."""
+    """Pad the samples into one tensor. They are arrays with a dimension, or lists of numbers."""
     if padding.truncate is not None:
         samples = [_truncated(sample, padding) for sample in samples]
     padded = _by_kernel(samples, padding) if padding.pads_only_length else None
@@ -237,13 +236,13 @@ class SegmentPadder:
             self.for_kernel = bytes(item.tolist()), padding.multiple, width, padding.side == "left"
 
     def by_kernel(self, stored: object, wanted: Positions) -> Tensor | None:
-        """Straight from where the rows are stored, if they have the dtype of the result."""
+        """Pad those rows straight from where they are stored. None if they need a cast first."""
         return None if self.is_cast or stored is None else self._try(stored, wanted, self.cuts)
 
     def pack_by_kernel(
         self, stored: object, documents: NumPyArray, cuts: NumPyArray, counts: NumPyArray
     ) -> Tensor | None:
-        """Likewise, with `counts` of the pieces in each row."""
+        """Like `by_kernel`, where each row of the result is a pack of `counts` pieces."""
         if self.is_cast or stored is None or len(counts) > self.most_rows:
             return None
         return kernels.gather_segments(stored, documents, self.for_kernel, cuts, counts)  # type: ignore[no-any-return]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._arrays.basics import as_tensor
+from .._arrays.interop import as_tensor
 from .._arrays.segments import beside
 from .._tree.builds import unflatten
 from .._tree.classes import Array, NumPyArray
@@ -55,7 +55,7 @@ def with_masks(
 
 
 class MaskPlaces:
-    """Where the masks go of the leaves that have one. A place without room is refused at once."""
+    """Puts each leaf's mask beside it in the tree. A place without room is refused at once."""
 
     def __init__(
         self, structure: Structure, paddings: Sequence[Padding | None], masks: Sequence[object]

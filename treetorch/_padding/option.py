@@ -106,7 +106,7 @@ PadOption = float | Pad | Mapping[Any, float | Pad | None] | None
 
 
 def for_a_second_join(pad: PadOption) -> PadOption:
-    """For results of joins with `pad`. They have been truncated, and have their masks."""
+    """The `pad` for joining the results of joins with `pad`, which are truncated and have masks."""
     given = pad if isinstance(pad, Mapping) else {(): pad}
     again = dict(given)
     for name, fill in given.items():

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import as_tensor, has_values
 from .._arrays.dtypes import cast, fits
+from .._arrays.interop import as_tensor, has_values
 from .._arrays.memory import check_size
 from .._tree.classes import Array
 from .._tree.column import CopiedColumn, PaddedColumn
@@ -41,7 +41,7 @@ class Padding(NamedTuple):
 
     @property
     def bare(self) -> "Padding":
-        """For joining pieces that have been padded, each by itself."""
+        """This fill alone, for joining pieces that have each been padded already."""
         return self._replace(dim=None, multiple=1, length=None, truncate=None, mask=None)
 
     @property
@@ -74,7 +74,7 @@ class Padding(NamedTuple):
         return tuple(key)
 
     def dtype_for(self, own: torch.dtype) -> torch.dtype:
-        """That of the result, for samples that have their `own`."""
+        """The dtype of the result, for samples whose dtype is `own`."""
         dtype = self.dtype or own
         if own.is_floating_point and not (dtype.is_floating_point or dtype.is_complex):
             raise Fault(
@@ -118,7 +118,7 @@ class Padding(NamedTuple):
         return shape, axes
 
     def axes(self, ndim: int, differing: Sequence[int] = ()) -> list[int]:
-        """Those of a sample that are padded."""
+        """The axes of a sample that are padded."""
         if self.dim is None:  # a vector is a sequence, and may be rounded up
             return [0] if ndim == 1 else list(differing)
         axes = [dim % ndim for dim in as_tuple(self.dim) if -ndim <= dim < ndim]
@@ -183,7 +183,7 @@ def paddings_by_name(pad: PadOption, side: str = "right", multiple: int = 1) -> 
 def paddings_for(
     pad: PadOption, structure: Structure, side: str = "right", multiple: int = 1
 ) -> list[Padding | None]:
-    """That of each leaf, or None where `pad` does not cover it."""
+    """The padding of each leaf, or None where `pad` does not cover it."""
     if pad is None:
         return [None] * count_leaves(structure)
     named, misfills = paddings_by_name(pad, side, multiple), _Misfills(pad)
@@ -225,7 +225,10 @@ class _Misfills:
     def objection(
         self, path: Path, match: Match, value: float
     ) -> Callable[[torch.dtype], Fault] | None:
-        """Of the keys below the one that the fill was given for, the innermost with such a word."""
+        """What to raise if the fill would pass for a label or a mask in the leaf at `path`.
+
+        The innermost key with such a word decides, among those below the one that was named.
+        """
         for key in path[match.depth :][::-1]:
             name = key.lower() if isinstance(key, str) else ""
             label, mask = max(name.rfind("label"), name.rfind("target")), name.rfind("mask")

@@ -7,8 +7,8 @@ from typing import TypeVar
 import torch
 
 from .._arrays import kernels
-from .._arrays.basics import is_numeric, torch_dtype
 from .._arrays.dtypes import fits
+from .._arrays.interop import is_numeric, torch_dtype
 from .._arrays.numbers import is_number_type
 from .._arrays.write import Footprint, Write
 from .._tree.builds import flatten, flatten_many

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_vector
+from .._arrays.indexing import Positions, as_vector
 from .._arrays.segments import offsets_in_numpy
 from .._tree.classes import NumPyArray
 from .._tree.errors import BadArgument
@@ -28,7 +28,7 @@ class Blocks(NamedTuple):
 
     @property
     def rows_at_once(self) -> int:
-        """So many rows of the view are at most half a buffer, on average."""
+        """How many rows of the view take at most half a buffer, on average."""
         return max(self.buffer * int(self.bounds[-1]) // max(2 * int(self.costs.sum()), 1), 1)
 
     @property
@@ -41,13 +41,13 @@ class Blocks(NamedTuple):
         return [file for store in self.stores for file in store.files]
 
     def with_counts(self, counts: NumPyArray) -> "Blocks":
-        """For a view that makes that many rows of each."""
+        """The blocks of a view that makes `counts` rows of these blocks."""
         kept = np.flatnonzero(counts)
         bounds = offsets_in_numpy(counts[kept])
         return self._replace(bounds=bounds, costs=self.costs[kept], groups=self.groups[kept])
 
     def at(self, positions: Positions) -> "Blocks":
-        """For a view of those rows."""
+        """The blocks of a view of the rows at `positions`."""
         if isinstance(positions, range) and positions.step > 0:
             start, step = positions.start, positions.step
             return self.along(len(positions), lambda rows: rows * step + start)
@@ -62,7 +62,7 @@ class Blocks(NamedTuple):
         return whole._replace(is_scattered=self.is_scattered or bool(cost[0] > self.buffer))
 
     def along(self, count: int, locate: Callable[[Any], Any]) -> "Blocks":
-        """For a view of `count` rows at rising positions, which may be too many to list."""
+        """The blocks of a view of `count` rows at rising positions, perhaps too many to list."""
         low, high = np.zeros_like(self.bounds), np.full_like(self.bounds, count)
         while (is_open := low < high).any():
             middle = np.minimum((low + high) // 2, count - 1)
@@ -72,7 +72,7 @@ class Blocks(NamedTuple):
         return self.with_counts(np.diff(low))
 
     def reaching(self, further: int) -> "Blocks":
-        """For a view whose rows each need that many more after their own."""
+        """The blocks of a view whose rows each need `further` rows after their own."""
         lasts = np.minimum(self.bounds[1:] + further, self.bounds[-1])
         totals = offsets_in_numpy(self.costs)
         return self._replace(costs=totals[self.bounds.searchsorted(lasts)] - totals[:-1])
@@ -83,7 +83,10 @@ class Blocks(NamedTuple):
 
 
 def chained_blocks(parts: Sequence[Blocks | None], counts: Sequence[int]) -> Blocks | None:
-    """Those of views end to end. Rows in memory are cut into blocks, to be mixed with the rest."""
+    """The blocks of views end to end.
+
+    Rows in memory are cut into blocks too, to mix with the rest.
+    """
     if not (decoded := [blocks for blocks in parts if blocks is not None]):
         return None
     every = [blocks or _in_memory(count) for blocks, count in zip(parts, counts, strict=True)]

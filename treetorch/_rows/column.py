@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, has_values, is_number_sequence, torch_dtype
 from .._arrays.copying import own_entries
+from .._arrays.indexing import Positions
+from .._arrays.interop import has_values, is_number_sequence, torch_dtype
 from .._arrays.numbers import is_number_list, is_number_type, join_number_lists, numbers_to_tensor
 from .._arrays.write import Footprint, Write
 from .._padding.arrays import pad_samples
@@ -31,7 +32,10 @@ from .selection import Index, Part, is_advanced, rows_at
 
 
 class _Entries(Leaf):
-    """Its entries may be sequences of numbers, which have lengths and can be padded."""
+    """A leaf of Python values.
+
+    If they are sequences of numbers, they have lengths and are padded.
+    """
 
     def entries(self, index: Index) -> NumPyArray:
         """Those rows as they are, in a vector of objects."""
@@ -87,7 +91,7 @@ class Objects(_Entries, Dense):
 class Listed(_Entries):
     """A `Column`, or a list without arrays. A `Column` of `Column`s has a second dimension."""
 
-    rank = 2
+    precedence = 2
 
     def __init__(self, value: Any, dim: int = 0) -> None:
         super().__init__(value, dim)
@@ -196,7 +200,10 @@ def _in_python(parts: Sequence[Part], column: list[object]) -> list[Any]:
 
 
 def _pick(column: list[Any], parts: list[Any]) -> Any:
-    """As from an array. What is left of the index at an entry is for the arrays alone."""
+    """Index nested columns as an array would be.
+
+    The parts that are left at an entry are ignored.
+    """
     first, *rest = parts
     like = Column if isinstance(column, Column) else list
     if type(first) is list and not rest and not (first and type(first[0]) is list):
@@ -263,7 +270,7 @@ def _common_dtype(entries: list[Any], first: Array) -> torch.dtype:
 
 
 def _shape(entry: Any) -> tuple[int, ...]:
-    """Of an array, or of lists of numbers that are nested evenly. Anything else has a length."""
+    """The shape of an array, or of evenly nested lists of numbers. Anything else has a length."""
     if isinstance(entry, ARRAY_TYPES):
         return tuple(entry.shape)
     if type(entry) is list and entry and type(entry[0]) is list:

@@ -9,17 +9,9 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels, pages
-from .._arrays.basics import (
-    Positions,
-    along,
-    as_positions,
-    gather,
-    is_numeric,
-    refuse_strided_nested,
-    take,
-    torch_dtype,
-)
 from .._arrays.copying import copy_array, own_entries
+from .._arrays.indexing import Positions, along, as_positions, gather, take
+from .._arrays.interop import is_numeric, refuse_strided_nested, torch_dtype
 from .._arrays.join import check_dimension, join_arrays
 from .._arrays.segments import places_of
 from .._arrays.subclasses import rows_in_class_of

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays.basics import is_numeric, is_ordinary, numpy_copy
+from .._arrays.interop import is_numeric, is_ordinary, numpy_copy
 from .._arrays.numbers import PYTHON_DTYPES
 from .._tree.column import Column
 from .._tree.errors import Fault

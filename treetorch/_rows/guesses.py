@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from .._arrays.basics import length_of
+from .._arrays.indexing import length_of
 from .._arrays.numbers import is_number_type
 from .._tree.classes import SCALAR_TYPES, TORCH_STATE_TYPES
 from .._tree.errors import Fault
@@ -56,7 +56,10 @@ def listings(structure: Structure, is_wanted: Callable[[type, int], bool]) -> li
 
 
 def sequences_as_long_as(rows: int, structure: Structure, leaves: Sequence[Any]) -> list[Listing]:
-    """Those without arrays. They could hold one value a row, as those of `zip(*samples)` do."""
+    """The sequences without arrays that are as long as the rows.
+
+    They could hold one value a row, as those of `zip(*samples)` do.
+    """
     as_long = listings(structure, lambda _, length: length == rows)
     found = [listing for listing in as_long if _may_be_column(listing, leaves)]
     for place, leaf in enumerate(leaves):
@@ -110,7 +113,10 @@ def refuse_row_long_constants(
 def refuse_fused_lists(
     structure: Structure, groups: list[Group], joined: list[object], dim: int, longest: int
 ) -> None:
-    """For `cat`, whose inputs have lists of arrays up to that length."""
+    """Refuse a list of arrays that `cat` joined place by place, if it could be a column.
+
+    `longest` is the length of the longest such list.
+    """
     first, totals = _counts([group[0] for group in groups], dim), _counts(joined, dim)
     totals = [None if own is None else n for own, n in zip(first, totals, strict=True)]  # scalars
     rows = set(first) - {None}
@@ -143,7 +149,7 @@ def _has_one_entry_a_row(listing: Listing, groups: list[Group], first: _Counts, 
 
 
 def refuse_unstacked_lists(structure: Structure, groups: list[Group]) -> None:
-    """For `stack`, whose new dimension a list without arrays would later be read along."""
+    """Refuse a list without arrays that later verbs would read along the new dimension."""
     first = [group[0] for group in groups]
     lengths = [len(groups[0]), *_counts(first, 0)]
     for listing in listings(structure, lambda cls, length: cls is list and length in lengths):

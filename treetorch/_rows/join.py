@@ -248,7 +248,7 @@ def _as_column(rows: Any) -> Column[object]:
 
 
 class Stacker(Classifier):
-    """For one call of `stack` or `scan`."""
+    """Stacks the leaves of some trees, for one call of `stack` or `scan`."""
 
     verb = "stack"
     advice_on_shapes = "Pass pad=... to pad them."

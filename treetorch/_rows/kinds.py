@@ -49,7 +49,7 @@ def leaf_of(value: object, dim: int = 0) -> Leaf:
 class Classifier(HiddenArrays):
     """Tells columns from nodes, for one call of a verb."""
 
-    longest_list = 0  # of those that `are_columns` and `may_be_column` found to be nodes
+    longest_list = 0  # the length of the longest list that `may_be_column` found to be a node
 
     def may_be_column(self, value: object) -> bool:
         """An empty list may be a column without rows, or just an empty list."""

@@ -3,7 +3,8 @@
 import functools
 from typing import Any, NoReturn
 
-from .._arrays.basics import Positions, numpy_copy
+from .._arrays.indexing import Positions
+from .._arrays.interop import numpy_copy
 from .._arrays.lazy import Lazy, not_in_memory
 from .._padding.arrays import pad_samples
 from .._padding.spec import Padding
@@ -64,7 +65,7 @@ class LazyDense(_Unread):
         return Objects(entries).lengths(axis, rows_at(range(len(entries))))
 
     def padded(self, padding: Padding, among: Positions | None = None) -> Leaf:
-        """Of sequences, only the first is looked at beforehand. The others are in their batch."""
+        """Only the first sequence is checked beforehand. The others are checked in their batch."""
         if type(self.model) is Dense:
             return super().padded(padding, among)
         first = Objects(self.take(rows_at((range(self.count()) if among is None else among)[:1])))

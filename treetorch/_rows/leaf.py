@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays.basics import Positions
 from .._arrays.copying import own_entries
+from .._arrays.indexing import Positions
 from .._arrays.pages import Spans
 from .._arrays.write import Footprint, Write
 from .._padding.masks import mask_of
@@ -36,8 +36,8 @@ class Leaf:
     """One leaf of a tree, seen as rows along `dim`. Each kind is a subclass: see `leaf_of`."""
 
     has_rows = True
-    # Of the leaves of a tree, the one of the lowest rank tells the rows that the others must have.
-    rank = 0
+    # In a tree, the leaf with the lowest precedence tells the rows that the others must have.
+    precedence = 0
     # If `collate` gives this kind back from its rows, the function that joins them.
     rejoin: Callable[[Group], object] | None = None
 
@@ -143,7 +143,7 @@ class Leaf:
         return np.full(len(index.positions(self.count())), size)
 
     def shapes(self, source: "Leaf") -> set[tuple[int, ...]]:
-        """Those of the rows of `source`, if this kind lets a later dimension differ."""
+        """The shapes of the rows of `source`, if this kind lets a later dimension differ."""
         return set()
 
     def padded(self, padding: Padding, among: Positions | None = None) -> "Leaf":
@@ -160,12 +160,12 @@ class Leaf:
         return None
 
     def mask(self) -> "Leaf | None":
-        """For what `padded` gave: the rows of its mask."""
+        """If this leaf came from `padded`, a leaf whose rows are the masks of its own."""
         return None
 
 
 class _Computed(Leaf):
-    """As many rows as `source` has, which `take` makes of those."""
+    """A leaf with as many rows as `source`, which the function `take` makes."""
 
     def __init__(self, source: Leaf, take: Take) -> None:
         super().__init__(None)  # the kernel for plain rows must not take it
@@ -187,7 +187,7 @@ class PaddedLeaf(_Computed):
 
 
 class Constant(Leaf):
-    has_rows, rank = False, 3
+    has_rows, precedence = False, 3
 
     def count(self) -> None:
         return None

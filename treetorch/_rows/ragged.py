@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._arrays import basics, kernels, pages, segments
-from .._arrays.basics import Positions, as_positions, as_tensor, numpy_copy
+from .._arrays import kernels, pages, segments
+from .._arrays.indexing import Positions, as_positions, gather, take
+from .._arrays.interop import as_tensor, is_number_sequence, numpy_copy, refuse_masked
 from .._arrays.lazy import Lazy
 from .._arrays.mapped import for_pickling
 from .._arrays.segments import Segments, beside, is_jagged, jagged_arrays, places_of, with_offsets
@@ -121,9 +122,9 @@ class Ragged(_AsDataclass, Generic[A]):
             raise BadArgument(
                 TypeError, f"expected a dense array of numbers [rows, length], got {brief(x)}."
             )
-        basics.refuse_masked([x])
+        refuse_masked([x])
         inside = _as_mask(mask, *x.shape[:2])
-        values: Any = basics.take(x if isinstance(x, Tensor) else np.asarray(x), beside(inside, x))
+        values: Any = take(x if isinstance(x, Tensor) else np.asarray(x), beside(inside, x))
         return ragged_of(with_offsets(values, segments.offsets_of(inside.sum(1))))
 
     @property
@@ -143,7 +144,7 @@ class Ragged(_AsDataclass, Generic[A]):
                 f"expected a dense array of {len(self.values)} values, got {brief(values)}. For "
                 "other rows, make a new Ragged.",
             )
-        basics.refuse_masked([values])
+        refuse_masked([values])
         self._segments = with_offsets(values, self._segments.offsets)
 
     @property
@@ -242,7 +243,7 @@ def ragged_of(stored: Segments) -> Ragged[Any]:
 class Segmented(Leaf):
     """A `Ragged`."""
 
-    rank = 1
+    precedence = 1
 
     def count(self) -> Any:
         if self.dim != 0:
@@ -275,7 +276,7 @@ class Segmented(Leaf):
             taken = with_offsets(stored.values._read(places.numpy()), segments.offsets_of(lengths))
         elif step > 1:
             places, lengths = self._places(index, step)
-            taken = with_offsets(basics.gather(stored.values, places), segments.offsets_of(lengths))
+            taken = with_offsets(gather(stored.values, places), segments.offsets_of(lengths))
         elif isinstance(wanted, range) and not index.copies and index.cuts is None:
             taken = stored.span(wanted.start, wanted.stop)
         else:
@@ -337,7 +338,7 @@ class Segmented(Leaf):
             yield from pages.mapped_spans(stored.values, *spans)
 
     def lengths(self, dim: int, index: Index) -> NumPyArray:
-        """Only their first dimension can differ, so that is what counts."""
+        """The lengths of the rows. Only their first dimension can differ, so `dim` is ignored."""
         stored = self.stored()
         wanted = index.positions(stored.rows)
         if isinstance(wanted, range):
@@ -368,7 +369,7 @@ def _fixed_size(values: Any, axis: int) -> int | None:
 
 
 def _with_cuts(index: Index, count: int) -> tuple[Index, int]:
-    """Of `[rows, a:b:step]`, an index of the rows that has the cuts, and the step."""
+    """Split `[rows, a:b:step]` into an index of the rows, which has the cuts, and the step."""
     if index.is_whole:
         return index, 1
     rows, part = Index(index.parts[:1]), index.parts[-1]
@@ -397,7 +398,7 @@ class Jagged(Segmented):
         return segments.from_jagged(self.value)
 
     def stored(self) -> Any:
-        """Unlike `arrays`, it takes no time. It is None if there are gaps between the rows."""
+        """Its values and offsets without a copy, or None if there are gaps between the rows."""
         values, offsets, lengths = jagged_arrays(self.value)
         return Segments(values, offsets) if lengths is None else None
 
@@ -437,11 +438,11 @@ def is_dense(values: Any) -> bool:
     is_strided = isinstance(values, np.ndarray) or (
         isinstance(values, Tensor) and values.layout is torch.strided and not values.is_nested
     )
-    return is_strided and basics.is_number_sequence(values)
+    return is_strided and is_number_sequence(values)
 
 
 def _as_mask(given: Any, rows: int, width: int) -> Tensor:
-    """Of a mask or of lengths, for that many rows of that width."""
+    """A bool mask `[rows, width]`, from the mask or the lengths that a user gave."""
     try:
         mask = as_tensor(given if isinstance(given, ARRAY_TYPES) else np.array(given))
     except (TypeError, ValueError):
@@ -470,7 +471,7 @@ def _checked(values: Any, offsets: Any) -> Segments:
             f"values must be a dense array of numbers with a dimension, got {brief(values)}. "
             "Ragged.from_rows takes a list of rows, or a jagged tensor.",
         )
-    basics.refuse_masked([values, offsets])
+    refuse_masked([values, offsets])
     given = numpy_copy(offsets) if isinstance(offsets, Tensor) else np.asarray(offsets)
     if given.ndim != 1 or not len(given):
         raise BadArgument(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from .._arrays import kernels
-from .._arrays.basics import Positions
+from .._arrays.indexing import Positions
 from .._arrays.mapped import for_pickling
 from .._arrays.memory import check_pieces
 from .._arrays.segments import is_jagged, share_offsets
@@ -69,7 +69,7 @@ class Rows:
         return self, positions
 
     def loaded(self, positions: Positions) -> tuple["Rows", Positions]:
-        """The same for one plan, if its rows are better decoded together than batch by batch."""
+        """Like `resolved`, for one plan whose rows are best decoded all together."""
         return self, positions
 
     def take(self, index: Index, attempt: kernels.Attempt | None = None) -> list[Any]:
@@ -87,8 +87,11 @@ class Rows:
         return taken
 
     def unless_ambiguous(self) -> "Rows":
-        """For a tree that a user gave. A piece that was cut from it has no doubt left to raise."""
-        if any(leaf.rank > 1 for leaf in self.leaves):
+        """Refuse a sequence that could be a column or a constant.
+
+        This is for a tree that a user gave. A piece that was cut from it leaves no doubt.
+        """
+        if any(leaf.precedence > 1 for leaf in self.leaves):
             refuse_row_long_constants(self.structure, self.values, self.count)
         return self
 
@@ -125,7 +128,7 @@ class Rows:
         return _MaskedRows(rows) if wants_masks(rows.paddings) else rows
 
     def like(self, values: list[Any], count: int) -> "Rows":
-        """Of what was taken from these rows, which needs no check."""
+        """The rows of `values` that were taken from these rows, and so need no check."""
         return Rows(values, self.structure, count, self.dim)
 
     def build(self, values: list[Any]) -> Any:
@@ -136,7 +139,10 @@ class Rows:
         return unflatten_in_a_loop()
 
     def stored(self) -> dict[str, Any]:
-        """For pickles. The leaves go apart, so that a mapped one can go as its place in a file."""
+        """What a pickle holds.
+
+        The leaves go apart, so that a mapped one can go as its place in a file.
+        """
         values = [Column(x) if type(x) is CopiedColumn else for_pickling(x) for x in self.values]
         return {"treedef": TreeDef(self.structure), "rows": self.count, "leaves": values}
 
@@ -187,7 +193,7 @@ TreeOrView: TypeAlias = T | View["TreeOrView[T]"]
 
 
 def rows_of_data(data: object, dim: int = 0) -> Rows:
-    """Of a tree or of a view."""
+    """The rows of a tree or of a view."""
     if not isinstance(data, View):
         return as_rows(data, dim)
     if dim != 0:
@@ -211,13 +217,16 @@ def checked_rows(
     dim: int = 0,
     any_column: bool = False,
 ) -> Rows:
-    """With `any_column`, a list of numbers is enough to tell the rows."""
+    """The rows of a flattened tree, whose leaves must agree on their number.
+
+    With `any_column`, a list of numbers is enough to tell it.
+    """
     leaves = each_leaf(structure, classifier.leaf, values, [dim] * len(values))
     if not (any_column and any(type(value) is list for value in values)):
         require_rows(values)
     counts = each_leaf(structure, lambda leaf: leaf.count(), leaves)
-    ranks = [leaf.rank for leaf in leaves]
-    first = ranks.index(min(ranks))
+    precedences = [leaf.precedence for leaf in leaves]
+    first = precedences.index(min(precedences))
     for place, count in enumerate(counts):
         if count is not None and count != counts[first]:
             paths = leaf_paths(structure)

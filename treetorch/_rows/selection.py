@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_positions, as_tensor, has_values, length_of, numpy_copy
+from .._arrays.indexing import Positions, as_positions, length_of
+from .._arrays.interop import as_tensor, has_values, numpy_copy
 from .._arrays.memory import check_size
 from .._tree.classes import Array, NumPyArray, is_foreign_array
 from .._tree.column import BOOL_INDEX
@@ -25,7 +26,7 @@ Part = int | slice | Tensor | EllipsisType | None
 class Index:
     """What to take of each leaf. `index_of` makes one for a user, and `rows_at` for a loader."""
 
-    # Of the rows of a `Ragged`, the parts to take, as `Segments.spans` reads them.
+    # The part to take of each row of a `Ragged`, as `Segments.spans` reads them.
     cuts: NumPyArray | None = None
     _derived: dict[object, Any] | None = None
 
@@ -67,7 +68,7 @@ class Index:
         return self._derived[derive]  # type: ignore[no-any-return]
 
     def at(self, positions: Positions, cuts: NumPyArray | None = None) -> "Index":
-        """For the rows that a view reads in place of these. They are in range."""
+        """The index of the rows that a view reads in place of these. They are in range."""
         index = rows_at(positions, self.copies, cuts)
         index.is_strict = self.is_strict
         return index
@@ -80,7 +81,7 @@ class Index:
         return self.is_whole and is_plain and not is_intercepted()
 
     def settled(self) -> "Index":
-        """The same, with no memory that a write could change."""
+        """A copy of the index, which a write to the user's tensors cannot change."""
         return Index(tuple(map(_settle, self.parts)))
 
     def place_in(self, array: Array) -> tuple[Array, Any]:
@@ -105,7 +106,10 @@ def index_of(idx: object, count: int | None = None) -> Index:
 
 
 def rows_at(positions: Positions, copies: bool = True, cuts: NumPyArray | None = None) -> Index:
-    """For positions that are known to be in range. Without `copies`, a range gives views."""
+    """An index of positions that are known to be in range.
+
+    Without `copies`, a range gives views.
+    """
     if isinstance(positions, range) and positions.step != 1:
         positions = as_index_tensor(positions)
     first = slice(positions.start, positions.stop) if isinstance(positions, range) else positions
@@ -166,7 +170,7 @@ def normalise(part: object, count: int | None = None) -> Part:
 
 
 def _of_another_library(vector: object) -> NumPyArray:
-    """Such as a series of pandas or polars. It counts by position, whatever its labels are."""
+    """The values of a series of pandas or polars, or its like. Its labels do not count."""
     array = np.array(vector)
     if array.dtype == object:  # older pandas gives its nullable dtypes so
         array = np.array(array.tolist())

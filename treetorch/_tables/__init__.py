@@ -1,5 +1,5 @@
 """Between trees and tables.
 
-pyarrow is optional, so `verbs`, `values`, `table_view` and `parquet`, which have the public names,
+pyarrow is optional, so `verbs`, `values` and `parquet`, which have the public names,
 import the other modules only when they are called.
 """

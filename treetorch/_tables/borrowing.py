@@ -12,7 +12,7 @@ import pyarrow as pa
 import torch
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_vector
+from .._arrays.indexing import Positions, as_vector
 from .._arrays.mapped import for_pickling
 from .._arrays.segments import Segments, offsets_in_numpy
 from .._rows.kinds import leaf_of, require_rows
@@ -87,7 +87,10 @@ def _leaf_of(field: Field, columns: Mapping[Keys, Any], join: Join) -> Leaf:
 
 
 def _writable(array: NumPyArray) -> NumPyArray:
-    """The same memory. Torch has no read-only tensors, and a view gives only copies of it."""
+    """A writable view of the array.
+
+    Torch has no read-only tensors, and we give only copies of it.
+    """
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._arrays.basics import as_tensor, torch_dtype
 from .._arrays.dtypes import common_dtype, fits
+from .._arrays.interop import as_tensor, torch_dtype
 from .._tree.builds import flatten
 from .._tree.column import Column
 from .._tree.errors import BadArgument, Fault, brief
@@ -34,12 +34,12 @@ class _Missing(NamedTuple):
 
     @classmethod
     def of(cls, fill: object, is_own: bool) -> "_Missing":
-        """With a number too, a missing list becomes an empty one."""
+        """What a fill means. A number also makes a missing list an empty one."""
         return cls() if fill is None else cls(None if type(fill) is list else fill, True, is_own)
 
 
 class Options(NamedTuple):
-    """Those of `from_table`, as plain data."""
+    """The options of `from_table`, as plain data."""
 
     columns: list[Hashable] | None
     stack: dict[Hashable, list[Hashable]]
@@ -176,7 +176,7 @@ class Chooser:
         return Matrix(members)
 
     def _number_column(self, keys: Keys) -> Numbers | None:
-        """None if it has no value to tell its type."""
+        """The numbers of a column, or None if it has no value to tell their type."""
         kind = getattr(self._columns.get(keys), "type", None)
         numbers = None if kind is None else Numbers.of_type(kind)
         if kind != pa.null() and (numbers is None or numbers.shape):

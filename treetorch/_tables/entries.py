@@ -49,7 +49,7 @@ def entries_of(array: Any, style: Style) -> list[Any]:
 
 
 def _has_few_categories(array: Any) -> bool:
-    """Then each is made once, and its rows share it. They must not share a list or a dict."""
+    """Whether to make each category once, and let its rows share it. No list or dict is shared."""
     return array.type.value_type.id in _TEXT and 4 * len(array.dictionary) < len(array)
 
 
@@ -117,7 +117,10 @@ def has_own_values(kind: Any) -> bool:
 
 
 def _times_by_numpy(array: Any) -> list[Any] | None:
-    """It is thirty times as fast as pyarrow, but knows neither zones nor nanoseconds."""
+    """Times as Python values, thirty times as fast as by pyarrow.
+
+    It knows no zones or nanoseconds.
+    """
     kind = array.type
     is_plain = pa.types.is_timestamp(kind) and kind.tz is None and kind.unit != "ns"
     if not (is_plain or pa.types.is_date32(kind)):

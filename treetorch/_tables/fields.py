@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from .._arrays.basics import as_tensor
 from .._arrays.dtypes import check_survives
+from .._arrays.interop import as_tensor
 from .._arrays.matrix import fill_matrix
 from .._arrays.memory import aligned_zeros
 from .._arrays.segments import Segments, offsets_in_numpy

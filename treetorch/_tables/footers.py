@@ -49,7 +49,7 @@ def _files_in(folder: Path) -> list[Listed]:
 
 
 def _walk(folder: str) -> Iterator[str]:
-    """Unlike `os.walk`, it does not pass over a folder that it may not read."""
+    """The files in a folder. Unlike `os.walk`, it does not pass over one that it may not read."""
     for name in os.listdir(folder):
         path = os.path.join(folder, name)
         if name[0] not in "._" and os.path.isdir(path):

@@ -33,12 +33,12 @@ def is_number(kind: Any) -> bool:
 
 
 def dtype_of(number: Any) -> np.dtype[Any]:
-    """Unlike `to_pandas_dtype`, it needs no pandas."""
+    """The NumPy dtype of a type of numbers. Unlike `to_pandas_dtype`, it needs no pandas."""
     return _DTYPES[number.id]
 
 
 def decoded_type(kind: Any) -> Any:
-    """That of the values of a categorical or run-length column."""
+    """The type of the values of a categorical or run-length column."""
     is_encoded = isinstance(kind, (pa.DictionaryType, pa.RunEndEncodedType))
     return decoded_type(kind.value_type) if is_encoded else kind
 
@@ -93,7 +93,7 @@ def is_present(array: Any) -> NumPyArray:
 
 
 def lengths_of(lists: Any) -> NumPyArray:
-    """That of a missing list is 0."""
+    """The length of each list, and 0 for a missing one."""
     kind = lists.type
     if isinstance(kind, pa.FixedSizeListType):
         lengths = np.full(len(lists), kind.list_size)
@@ -106,7 +106,7 @@ def lengths_of(lists: Any) -> NumPyArray:
 
 
 def items_of(lists: Any) -> Any:
-    """Those of the lists that are not missing, end to end."""
+    """The items of the lists that are not missing, end to end."""
     try:
         return lists.flatten()
     except pa.ArrowNotImplementedError:  # it cannot join the pieces of every type
@@ -204,7 +204,7 @@ class Numbers(NamedTuple):
 
 
 def as_bytes(column: Any) -> bytes:
-    """In Arrow's own format, which every later pyarrow reads."""
+    """A column in Arrow's own format, which every later pyarrow reads."""
     table, sink = pa.table({"value": column}), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)

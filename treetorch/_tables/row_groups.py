@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._arrays.basics import digest
+from .._arrays.indexing import digest
 from .._rows.kinds import require_rows
 from .._rows.rows import Rows
 from .._tree.column import Column

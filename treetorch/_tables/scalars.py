@@ -62,7 +62,7 @@ def _of_times(times: NumPyArray) -> Any:
 
 
 def conformed(array: Any, kind: Any) -> Any:
-    """In that type, if its values survive. A float may round, as in any cast."""
+    """Cast an array to that type, if its values survive. A float may round, as in any cast."""
     if kind is None or array.type == kind:
         return array
     if array.null_count == len(array):
@@ -159,7 +159,10 @@ def _in_one_piece(array: Any, kind: Any) -> Any:
 
 
 def _common_type(kinds: list[Any], of_arrow_values: list[Any]) -> Any:
-    """Those that came from Arrow tell the type of the column in which they all were."""
+    """The type for scalars of those `kinds`.
+
+    Values that came from Arrow tell that of their column.
+    """
     if len(set(kinds)) < 2:
         return kinds[0] if kinds else pa.null()
     if all(is_number(kind) and kind != pa.bool_() for kind in kinds):

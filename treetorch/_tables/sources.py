@@ -51,7 +51,10 @@ class Source(NamedTuple):
         return fields.build(Rows(leaves, fields.structure, len(distinct)).take(index_of(order)))
 
     def _only_shown(self, column: Any) -> Any:
-        """In their stored order, and chunk by chunk: one array of text ends at 2 GiB."""
+        """The rows that the table shows, in their stored order.
+
+        They are taken chunk by chunk, since one array of text ends at 2 GiB.
+        """
         is_shown, chunks, start = np.zeros(len(column), bool), [], 0
         is_shown[self.shown] = True
         for chunk in column.chunks:

@@ -1,14 +1,34 @@
-"""`from_table` and `to_table`."""
+"""`from_table`, the `TableView` that it gives with `copy=False`, and `to_table`."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from typing import Any, Literal, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, final, overload
 
+from .._rows.rows import Rows
 from .._tree.errors import verb
-from .table_view import TableView, view_of
+from .._views.view import ViewOfRows
 
 Names: TypeAlias = Iterable[Hashable] | None
 Stack: TypeAlias = Mapping[Any, Iterable[Hashable]] | None
 Missing: TypeAlias = float | Mapping[Any, float | list[Any] | None] | None
+
+
+@final
+class TableView(ViewOfRows[dict[Any, Any]]):
+    """The rows of a table, which stay in Arrow's buffers. `tt.from_table(copy=False)` makes it."""
+
+    @classmethod
+    def _restored_rows(cls, stored: dict[str, Any]) -> Rows:
+        from .borrowing import restored_table_rows
+
+        return restored_table_rows(stored)
+
+
+def view_of(source: Any, options: Any) -> TableView:
+    from .borrowing import table_rows
+
+    view = TableView()
+    view._rows = table_rows(source, options)
+    return view
 
 
 @overload

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
-from .._arrays.basics import is_number_sequence, numpy_copy, refuse_masked
+from .._arrays.interop import is_number_sequence, numpy_copy, refuse_masked
 from .._arrays.segments import Segments, offsets_in_numpy
 from .._rows.leaf import Leaf
 from .._rows.ragged import Ragged
@@ -55,7 +55,10 @@ def write_table(tree: object, schema: Any) -> Any:
 
 
 def _in_chunks(rows: Rows, schema: Any) -> Any:
-    """As many as the types of the schema need. One array of text, for example, ends at 2 GiB."""
+    """The rows in as many chunks as the schema needs.
+
+    One array of text, for example, ends at 2 GiB.
+    """
     try:
         return _table_of(rows, schema)
     except Overfull:
@@ -111,7 +114,7 @@ def _of_segments(stored: Segments) -> Lists:
 
 
 def _columns(records: Records, fields: Any) -> dict[str, Any]:
-    """By name, in the order of the `fields` of a schema or a struct if there are any."""
+    """The columns by name, in the order of the `fields` of a schema or a struct, if any."""
     keys: dict[str, Hashable] = {}
     for key in records.fields:
         if keys.setdefault(str(key), key) is not key:
@@ -283,7 +286,7 @@ def _pairs(items: Any, kind: Any) -> Any:
 
 
 def _encoded(values: Any, kind: Any) -> Any:
-    """For the types that store values of another type. None for all others."""
+    """An array of a type that stores values of another type, or None if `kind` is no such type."""
     if pa.types.is_dictionary(kind):
         return _categories(array_of(values, kind.value_type), kind)
     if pa.types.is_run_end_encoded(kind):

@@ -5,7 +5,7 @@ import numbers
 import sys
 import types
 from collections import UserString
-from typing import Any
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -30,6 +30,27 @@ LAZY_ADVICE = (
     "Give it to a loader, and convert its batches with transform= and device=. Shards and Subset "
     "of tt.data join and cut it, and tt.index(tree, slice(None)) reads all of it."
 )
+
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+class _NamedTuple(Protocol):
+    def _asdict(self) -> dict[str, Any]: ...
+
+
+class _Attrs(Protocol):
+    __attrs_attrs__: ClassVar[Any]
+
+
+class _Pydantic(Protocol):
+    @property
+    def model_fields_set(self) -> set[str]: ...
+
+
+# For type checkers: a class that is sure to be a node, and so to come back as itself.
+Fields = TypeVar("Fields", bound=_Dataclass | _NamedTuple | _Attrs | _Pydantic)
 
 
 def package_of(definition: object) -> str:

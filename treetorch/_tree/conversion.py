@@ -17,8 +17,8 @@ TensorRule = tuple[Callable[[Tensor], object], Fitting, Collection[torch.dtype]]
 class Conversion(abc.ABC):
     """The work of one call."""
 
-    copies = False  # an object before entering it, so that the input stays as it is
-    reach: Reach | None = None  # most trees have no use for it
+    copies = False  # whether it copies an object before entering it, to leave the input as it is
+    reach: Reach | None = None  # made on first use, since most trees have no need of it
     place: tuple[str, str] | None = None  # the `TracedPlace` of the leaf that is converted
 
     @abc.abstractmethod

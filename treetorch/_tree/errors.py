@@ -111,7 +111,10 @@ class _TracingError(TreeError, AssertionError):
 
 @constant_when_compiled
 def _end_tracing(message: str, path: str) -> None:
-    """Without `fullgraph=True`, dynamo runs the call again in Python, which raises as usual."""
+    """Raise while dynamo traces with `fullgraph=True`.
+
+    Without it, dynamo runs the call again in Python, which raises as usual.
+    """
     if is_tracing_one_graph():
         raise _TracingError(message, parse_path(path))
 

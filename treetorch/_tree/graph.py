@@ -1,4 +1,7 @@
-"""Converting what a tree cannot say: identity, cycles, sharing, tensor keys and plain objects."""
+"""Running a conversion: on a tree's leaves, or on a graph where objects are shared or plain.
+
+A tree cannot express identity, cycles, tensors as keys, or the attributes of a plain object.
+"""
 
 from collections import deque
 from collections.abc import Hashable, Iterable
@@ -6,7 +9,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 from torch.compiler import is_compiling
 
-from .builds import stays
+from .builds import convert_distinct, flatten_unshared, stays, unflatten
 from .classes import NumPyArray
 from .conversion import Conversion
 from .errors import ARRAY_ERRORS, MAX_DEPTH, Fault, located, too_deep
@@ -20,13 +23,23 @@ from .search import Search
 from .tracing import Memo, identical
 
 T = TypeVar("T")
-
 # The parent's place and the key in it. A path is spelt out only for an error.
 _Place: TypeAlias = tuple["_Place", Hashable] | None
 
 _UNSEEN = object()
 # Plain objects within more than this many others wait their turn, so a chain may have any length.
 _MAX_NESTED_OBJECTS = 8
+
+
+def convert_tree(tree: T, conversion: Conversion) -> T:
+    flat = flatten_unshared(tree, conversion.enters)
+    if flat is None:
+        return Graph(conversion, in_place=False).run(tree)
+    leaves, structure = flat
+    convert_distinct(structure, leaves, conversion.convert, conversion.rule())
+    converted: T = unflatten(structure, leaves)
+    conversion.finish()
+    return converted
 
 
 class _State(NamedTuple):

@@ -58,7 +58,7 @@ class HiddenArrays(Search):
         )
 
     def _classes_to_register(self, leaf: object) -> list[type]:
-        """Its own, and those between it and the arrays."""
+        """The class of `leaf`, and the other plain classes between it and the arrays."""
         found, seen = [leaf], {id(leaf)}
         for obj in found:
             record = record_of(type(obj))

@@ -9,7 +9,6 @@ import optree
 from torch.nn.utils.rnn import PackedSequence
 
 from . import torch_bridge
-from .attributes import Attributes
 from .classes import (
     ARRAY_TYPES,
     ATOM_TYPES,
@@ -29,6 +28,7 @@ from .nodes.base import AnyNode
 from .nodes.containers import SubclassNode, WrapperNode
 from .nodes.custom import CustomNode, RefusedNode
 from .nodes.fields import AttributesNode, FieldsNode
+from .objects import Attributes
 
 STATIC_MARK = "treetorch.static"
 _LEAF_TYPES = (*ARRAY_TYPES, *TORCH_STATE_TYPES, *ATOM_TYPES)

@@ -71,5 +71,5 @@ def listed_names(option: str, given: object) -> dict[Hashable, bool]:
 
 
 def is_among(names: Collection[Hashable]) -> IsNamed:
-    """For the walk, which is to end at the fields with these names."""
+    """The test of a path that makes the walk end at the fields with these names."""
     return (lambda path: bool(names_for(Path(path), names))) if names else None

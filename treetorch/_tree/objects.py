@@ -1,4 +1,4 @@
-"""Leaves that hold other values: object arrays, and plain objects."""
+"""Reading and copying what a leaf holds: a plain object's attributes, an object array's entries."""
 
 import copy
 import itertools
@@ -8,11 +8,48 @@ from typing import Any, TypeGuard, TypeVar
 import numpy as np
 from torch.compiler import is_dynamo_compiling
 
-from .attributes import Attributes
-from .classes import NumPyArray, native_base
+from .classes import NumPyArray, native_base, slot_owners
 from .errors import Fault
+from .tracing import read_dict, read_slot, write_to_dict
 
 T = TypeVar("T")
+
+
+class Attributes:
+    """Where the instances of one class keep their attributes."""
+
+    __slots__ = ("has_dict", "slots")
+
+    def __init__(self, cls: type) -> None:
+        self.slots = tuple(slot_owners(cls))
+        self.has_dict = any("__dict__" in vars(base) for base in cls.__mro__)
+
+    def read(self, obj: object) -> dict[str, object]:
+        """A new dict of the slots that are set, then of all that is in `__dict__`."""
+        attributes = {}
+        for name in self.slots:
+            try:
+                attributes[name] = read_slot(obj, name)
+            except AttributeError:
+                continue
+        if self.has_dict:
+            attributes.update(read_dict(obj))
+        return attributes
+
+    def write(self, obj: object, attributes: dict[str, object]) -> None:
+        others = dict(attributes)
+        for name in self.slots:
+            if name in others:
+                object.__setattr__(obj, name, others.pop(name))
+        if others:
+            write_to_dict(obj, others)
+
+    def clear(self, obj: object) -> None:
+        for name in self.read(obj):
+            if name in self.slots:
+                object.__delattr__(obj, name)
+        if self.has_dict:
+            dict.clear(obj.__dict__)
 
 
 def is_object_array(value: object) -> TypeGuard[NumPyArray]:

@@ -7,11 +7,11 @@ from typing import Final, Literal
 import torch
 
 from . import inference
-from .attributes import Attributes
 from .classes import ARRAY_TYPES, ATOM_TYPES, TORCH_STATE_TYPES, is_foreign_array, is_standard
 from .column import Column
 from .metadata import POSITIONAL
 from .nodes.base import LEAF, AnyNode, Purpose
+from .objects import Attributes
 
 # What an instance is to a search for arrays.
 Role = Literal["data", "sealed", "open"]

@@ -82,7 +82,7 @@ class _Mirror:
 
 
 def _is_function(child: object) -> bool:
-    """Or a list or a tuple of them."""
+    """Whether it is a function, or a list or a tuple of them."""
     parts = child if isinstance(child, (list, tuple)) and child else [child]
     return all(isinstance(part, _FUNCTION_TYPES) for part in parts)
 

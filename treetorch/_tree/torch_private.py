@@ -142,7 +142,7 @@ _new_shared = find("torch:UntypedStorage._new_shared")
 
 
 def version_of(tensor: torch.Tensor) -> object:
-    """It changes with each write in place. A tensor of inference mode has none."""
+    """A value that changes with each write in place. A tensor of inference mode has none."""
     if not _HAS_VERSION:
         return object()  # which equals no earlier one
     return None if tensor.is_inference() else tensor._version
@@ -275,7 +275,10 @@ pytree_node: Callable[[type], Any] = (pytree.SUPPORTED_NODES if HAS_PYTREE else 
 
 
 def is_from_register_dataclass(entry: Any) -> bool:
-    """Such an entry has the context `[names of the children, names of the None fields]`."""
+    """Whether `register_dataclass` made the entry.
+
+    Its context is then `[names of the children, names of the None fields]`.
+    """
     return getattr(entry.flatten_fn, "__qualname__", "").startswith("register_dataclass")
 
 
@@ -331,7 +334,7 @@ def has_batches_under_way(iterator: object) -> bool:
 
 
 def has_reached_its_end(iterator: object) -> bool | None:
-    """Only the iterators of torchdata's `StatefulDataLoader` say."""
+    """Whether the iterator has run out. Only those of torchdata's `StatefulDataLoader` say."""
     return getattr(iterator, "_finished", None)
 
 

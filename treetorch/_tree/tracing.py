@@ -17,7 +17,10 @@ _CAN_SET_ON_ORDERED_DICT = torch.__version__ < "2.14.0.dev0"
 
 
 def refuse_tracing() -> None:
-    """For a torch whose dynamo would fail somewhere inside, with no hint of why."""
+    """Raise in traced code.
+
+    This torch's dynamo would fail somewhere inside, with no hint of why.
+    """
     if is_dynamo_compiling():
         _raise_while_tracing()
 
@@ -107,7 +110,7 @@ def read_dict(obj: object) -> dict[str, object]:
 
 
 def is_own_dict(obj: object) -> bool:
-    """As the usual AttrDict is. Dynamo forgets that."""
+    """Whether a dict is its own `__dict__`, as the usual AttrDict is. Dynamo forgets that."""
     found = attribute_as_given(obj, "__dict__", None)[0] if is_dynamo_compiling() else obj.__dict__
     return found is obj
 

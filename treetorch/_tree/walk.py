@@ -220,7 +220,7 @@ class _Walk:
         self.leaf_class: type | None = None
         self.layouts: dict[int, DictLayout] = {}  # of the last dict of each length
         self.search: Search | None = None
-        # Of the node last taken apart. Returning them would cost a tuple for each node.
+        # These describe the node last taken apart. To return them would cost a tuple for each.
         self.kind = LEAF
         self.metadata: Any = None
         # A large tree is measured first, passing over what it repeats: see `passes_over`.

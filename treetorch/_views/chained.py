@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_tensor, as_vector, gather, is_numeric, sorting_order
 from .._arrays.dtypes import advice_on_joining, cast, cast_exactly, check_survives, common_dtype
+from .._arrays.indexing import Positions, as_vector, gather, sorting_order
+from .._arrays.interop import as_tensor, is_numeric
 from .._arrays.join import check_shapes, join_arrays, with_blanks
 from .._arrays.pages import Spans
 from .._arrays.segments import LONG_ROW, cut_spans, offsets_of, places_in_numpy, with_offsets
@@ -33,7 +34,7 @@ _SHAPE_HINT = "Give them the same shape, or make it a tt.Ragged."
 
 
 def end_to_end() -> Callable[[list[Leaf]], Leaf]:
-    """What makes one leaf of arrays, or of `Ragged`s. Those with like parts share one search."""
+    """A function that makes one leaf of its parts. Leaves with like parts share one search."""
     bounds_of = functools.cache(Bounds)
 
     def join(parts: list[Leaf]) -> Leaf:
@@ -45,7 +46,7 @@ def end_to_end() -> Callable[[list[Leaf]], Leaf]:
 
 class _Found(NamedTuple):
     shards: list[tuple[int, Index]]  # the rows to take of each
-    order: Index | None  # what puts their join in order, unless it is already
+    unsort: Index | None  # what puts their join in order, unless it is already
 
 
 class _ByShard(NamedTuple):
@@ -53,14 +54,14 @@ class _ByShard(NamedTuple):
 
     shards: list[int]
     rows: Sequence[Tensor]  # for each of those shards, the positions within it
-    order: NumPyArray  # where each position is among those rows
+    unsort: NumPyArray  # where each position is among those rows
 
     def gather(self, arrays: Sequence[Any]) -> Any:
-        """From an array for each shard, with one gather for each that has some of the rows."""
+        """Take the rows from an array for each shard, with one gather for each that has some."""
         pieces = [gather(arrays[n], own) for n, own in zip(self.shards, self.rows, strict=True)]
         if len(pieces) == 1:
             return pieces[0]
-        return gather(join_arrays(pieces, 0), torch.from_numpy(self.order))
+        return gather(join_arrays(pieces, 0), torch.from_numpy(self.unsort))
 
 
 class Bounds:
@@ -74,21 +75,21 @@ class Bounds:
         wanted, cuts = index.positions(self.count), index.cuts
         if isinstance(wanted, range) and (cuts is None or len(cuts) == 1):
             return _Found([(n, index.at(own, cuts)) for n, own in self.spans(wanted)], None)
-        shards, own_rows, order = self.sort(as_vector(wanted))
+        shards, own_rows, unsort = self.sort(as_vector(wanted))
         if cuts is None or len(cuts) == 1:
             own_cuts: list[Any] = [cuts] * len(shards)
         else:
-            own_cuts = np.split(cuts[order.argsort()], np.cumsum(list(map(len, own_rows)))[:-1])
+            own_cuts = np.split(cuts[unsort.argsort()], np.cumsum(list(map(len, own_rows)))[:-1])
         found = list(zip(shards, map(index.at, own_rows, own_cuts), strict=True))
-        return _Found(found, rows_at(torch.from_numpy(order), copies=False) if found[1:] else None)
+        return _Found(found, rows_at(torch.from_numpy(unsort), copies=False) if found[1:] else None)
 
     def sort(self, rows: NumPyArray) -> _ByShard:
         shards = kernels.runs_of(rows, self.starts)
         in_turn, counts = sorting_order(shards, len(self.starts)), np.bincount(shards)
-        used, order = np.flatnonzero(counts), np.empty_like(rows)
-        order[in_turn] = np.arange(len(rows))
+        used, unsort = np.flatnonzero(counts), np.empty_like(rows)
+        unsort[in_turn] = np.arange(len(rows))
         own = torch.from_numpy((rows - self.starts.take(shards)).take(in_turn))
-        return _ByShard(used.tolist(), own.split_with_sizes(counts[used].tolist()), order)
+        return _ByShard(used.tolist(), own.split_with_sizes(counts[used].tolist()), unsort)
 
     def sort_index(self, index: Index) -> _ByShard:
         return self.sort(as_vector(index.positions(self.count)))
@@ -130,14 +131,14 @@ class ChainedLeaf(ViewLeaf):
         return join(parts)
 
     def take(self, index: Index) -> Any:
-        shards, order = index.derived(self._bounds.look_up)
+        shards, unsort = index.derived(self._bounds.look_up)
         counts = self._bounds.counts
         pieces = [take_unless_shrunk(self.parts[n], counts[n], own) for n, own in shards]
         pieces = list(map(self._promoted, pieces)) if self._promotes else pieces
         if not (pieces and self.model.arrays()):  # the model also tells a list from a `Column`
             pieces.append(self.model.value)
         joined = leaf_of(pieces[0]).join(pieces, self._padding)
-        return joined if order is None else leaf_of(joined).take(order)
+        return joined if unsort is None else leaf_of(joined).take(unsort)
 
     def _promoted(self, piece: object) -> object:
         leaf, model = leaf_of(piece), self.model.arrays()[0]
@@ -156,10 +157,10 @@ class ChainedLeaf(ViewLeaf):
             yield from self.parts[shard].mapped_spans(own)
 
     def per_row(self, question: Question, index: Index) -> NumPyArray:
-        shards, order = index.derived(self._bounds.look_up)
+        shards, unsort = index.derived(self._bounds.look_up)
         answers = [self.parts[shard].per_row(question, own) for shard, own in shards]
         joined = np.concatenate(answers or [question(self.model, index)])
-        return joined if order is None else joined[as_vector(order.positions(len(joined)))]
+        return joined if unsort is None else joined[as_vector(unsort.positions(len(joined)))]
 
     def padded(self, padding: Padding, among: Positions | None = None) -> Leaf:
         """Each part is padded in its own way, and then the pieces of a batch to the longest."""
@@ -185,7 +186,10 @@ class ChainedLeaf(ViewLeaf):
 
 
 class ShardedLeaf(ChainedLeaf):
-    """Any kind that consists of arrays. The kernels find its rows, as if they lay in one."""
+    """Leaves that consist of arrays, end to end.
+
+    The kernels find their rows as if they lay in one.
+    """
 
     def __init__(
         self, leaves: list[Leaf], bounds: Bounds, padding: Padding | None, promotes: bool
@@ -247,7 +251,10 @@ class ShardedLeaf(ChainedLeaf):
 
 
 def _between_trees(padding: Padding | None) -> Padding | None:
-    """For arrays whose shapes differ. Their rows are padded again in each batch."""
+    """The padding that joins shards of different shapes.
+
+    Their rows are padded again in each batch.
+    """
     if padding is not None and padding.mask is not None:
         raise Fault(
             "arrays of different shapes cannot get a mask",
@@ -265,7 +272,7 @@ def _like(model: Leaf, values: Any) -> Leaf:
 
 
 def _private_view(array: Any) -> Any:
-    """One that nobody else can reshape or point elsewhere, unless autograd must follow it."""
+    """A view that nobody else can reshape or point elsewhere, unless autograd must follow it."""
     if isinstance(array, np.ndarray):
         return array.view()
     is_data = type(array) is Tensor and not (array.requires_grad or forward_ad_level() >= 0)

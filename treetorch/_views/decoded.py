@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_vector
+from .._arrays.indexing import Positions, as_vector
 from .._arrays.segments import by_run, offsets_in_numpy
 from .._padding.spec import Padding
 from .._rows.blocks import Blocks
@@ -29,7 +29,10 @@ from .view import Recipe, ViewLeaf, ViewRows
 
 
 class DecodedLeaf(ViewLeaf):
-    """Its rows cost too much to be checked beforehand, so an `example` says how they are padded."""
+    """A leaf whose rows cost too much to check beforehand.
+
+    An `example` says how they are padded.
+    """
 
     def __init__(self, count: int, example: object) -> None:
         super().__init__(count)
@@ -65,7 +68,10 @@ class Cache:
         _caches.add(self)
 
     def make_room(self, wanted: list[tuple[object, int]], rows: int) -> None:
-        """For those blocks, which have that many rows. They are not dropped themselves."""
+        """Drop old blocks until the `wanted` ones, which have that many rows, fit.
+
+        Those are spared.
+        """
         spared = set(wanted)
         others = [key for key in self.held if key not in spared]
         excess = rows + sum(self.held[key].count for key in others) - self.capacity
@@ -131,7 +137,7 @@ class Store(abc.ABC):
         """The leaves of that block, or those at `places`."""
 
     def share_cache(self, stores: Iterable["Store"]) -> None:
-        """With those stores, of which it is one."""
+        """Give all those stores, of which this is one, a single cache."""
         cache = Cache(stores)
         for store in stores:
             store._cache = cache
@@ -170,7 +176,10 @@ class Store(abc.ABC):
         return held or self._blank.like(self.decode(block), int(self.counts[block]))
 
     def _pool_of(self, cache: Cache, blocks: list[int]) -> _Pool:
-        """One of all blocks serves later batches too. It is made when others have cost as much."""
+        """A pool of those blocks, or of all that are held, which serves later batches too.
+
+        That is made once the smaller pools have cost as much.
+        """
         self._pooled += len(blocks)
         if self._pooled >= len(cache.held):
             self._pooled, blocks = 0, sorted(n for token, n in cache.held if token is self._token)
@@ -180,7 +189,7 @@ class Store(abc.ABC):
         return _Pool(rows, *[np.append(0, x) for x in (starts, starts + counts, shifts)])
 
     def _block_by_block(self, rows: NumPyArray) -> tuple[Rows, Positions]:
-        """For rows of more blocks than may be held. Only those rows are kept of each."""
+        """`loaded`, for rows of more blocks than may be held. Only those rows are kept of each."""
         pieces, places = [], []
         for block, own in by_run(rows, self.bounds[:-1]):
             index = rows_at(torch.from_numpy(rows[own] - self.bounds[block]))

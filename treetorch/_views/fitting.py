@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from .._arrays import kernels
-from .._arrays.basics import sorting_order
+from .._arrays.indexing import sorting_order
 from .._arrays.memory import check_size
 from .._arrays.segments import by_run, offsets_in_numpy, places_in_numpy
 from .._tree.classes import NumPyArray
@@ -17,7 +17,7 @@ _BYTES_A_PIECE = 64  # while they are fitted
 
 
 class Pieces(NamedTuple):
-    """Those of some packs, one pack after another."""
+    """The pieces of some packs, one pack after another."""
 
     documents: NumPyArray
     cuts: NumPyArray  # the start and the stop of each in its document

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from .._arguments import choice, integer
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_vector, digest
+from .._arrays.indexing import Positions, as_vector, digest
 from .._arrays.memory import check_size
 from .._arrays.pages import Spans
 from .._arrays.segments import offsets_in_numpy, places_in_numpy, take_segments, with_offsets
@@ -222,7 +222,7 @@ class _Layout:
         return offsets_in_numpy(self.pieces.counts)
 
     def token_bounds(self) -> NumPyArray:
-        """The same among their tokens, without the padding."""
+        """Where each pack starts among the tokens of the pieces, and where the last one ends."""
         cuts = self.pieces.cuts
         return offsets_in_numpy(cuts[:, 1] - cuts[:, 0]).take(self.piece_bounds())
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar, final
 import torch
 
 from .._arguments import inputs
-from .._arrays.basics import Positions, as_positions
+from .._arrays.indexing import Positions, as_positions
 from .._arrays.mapped import for_pickling
 from .._padding.option import PadOption
 from .._padding.spec import Padding, paddings_for
@@ -93,7 +93,10 @@ def _chained(sources: list[object]) -> tuple[Rows, list[int]]:
 
 
 def _chained_rows(parts: Sequence[Rows]) -> Rows:
-    """For views. Each gives a tree without rows, and those must suit each other."""
+    """The rows of views end to end.
+
+    Each gives a tree without rows, and those must suit each other.
+    """
     told = [rows for rows in parts if rows.count] or [parts[0]]
     # An input without rows has no say. It keeps its place, so that errors number the others.
     alike = [rows if rows.count else told[0] for rows in parts]
@@ -152,7 +155,7 @@ def _blank_tree(rows: Rows) -> object:
 
 
 class ChainedRows(ViewRows):
-    """Those of views. Where these select rows, a loader reads their data end to end instead."""
+    """The rows of `Shards` of views. If those select rows, a loader reads their data end to end."""
 
     @functools.cached_property
     def _shortcut(self) -> "_Shortcut | None":
@@ -167,13 +170,13 @@ class ChainedRows(ViewRows):
         if self._shortcut is None:
             return self, positions
         data, starts, views, bounds = self._shortcut
-        shards, order = bounds.look_up(rows_at(positions))
+        shards, unsort = bounds.look_up(rows_at(positions))
         found = [as_positions(range(0))]
         for shard, own in shards:
             _, in_data = views[shard].resolved(own.positions(bounds.counts[shard]))
             found.append(as_positions(in_data) + starts[shard])
         joined = torch.cat(found)
-        return data, joined if order is None else joined[order.first]
+        return data, joined if unsort is None else joined[unsort.first]
 
 
 class _Shortcut(NamedTuple):
@@ -184,7 +187,7 @@ class _Shortcut(NamedTuple):
 
 
 class PooledRows(ViewRows):
-    """Those of trees."""
+    """The rows of `Shards` of trees."""
 
     mapped_extents = Rows.mapped_extents
 

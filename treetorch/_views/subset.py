@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import TypeVar, final
 
-from .._arrays.basics import Positions, as_positions, gather
+from .._arrays.indexing import Positions, as_positions, gather
 from .._rows.rows import Rows, TreeOrView, rows_of_data
 from .._rows.selection import chosen_rows
 from .._tree.classes import Array

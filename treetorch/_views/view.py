@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from .._arrays import kernels
-from .._arrays.basics import Positions, as_vector, digest
+from .._arrays.indexing import Positions, as_vector, digest
 from .._arrays.pages import Spans
 from .._padding.option import PadOption
 from .._padding.spec import Padding
@@ -177,7 +177,7 @@ class Selection:
     """`count` of the `total` rows of some data, which `locate` finds."""
 
     def __init__(self, count: int, total: int, locate: Locate, is_tabulated: bool) -> None:
-        """Unless it `is_tabulated`, the positions of all its rows may not fit in memory."""
+        """`is_tabulated` says that the positions of all its rows are sure to fit in memory."""
         self.count, self.total, self.locate = count, total, locate
         self._is_tabulated = is_tabulated
 
@@ -185,7 +185,7 @@ class Selection:
         return index.at(self.locate(index.positions(self.count)), index.cuts)
 
     def among(self, own: Positions | None) -> Positions | None:
-        """For `Leaf.padded`."""
+        """The rows of the data that have a say in `Leaf.padded`, or None for all."""
         return (
             self.locate(range(self.count) if own is None else own) if self._is_tabulated else None
         )

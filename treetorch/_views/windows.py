@@ -11,14 +11,8 @@ from torch import Tensor
 
 from .._arguments import integer
 from .._arrays import kernels
-from .._arrays.basics import (
-    Positions,
-    as_vector,
-    is_numeric,
-    is_ordinary,
-    numbers_on_host,
-    refuse_masked,
-)
+from .._arrays.indexing import Positions, as_vector
+from .._arrays.interop import is_numeric, is_ordinary, numbers_on_host, refuse_masked
 from .._arrays.memory import check_size
 from .._arrays.pages import Spans
 from .._padding.spec import Padding
@@ -119,7 +113,7 @@ def _windows_of(leaf: Leaf, count: int, length: int, expand: Any) -> Leaf:
 
 
 def _expand(length: int, index: Index) -> Index:
-    """From the starts of windows to all their rows."""
+    """Turn an index of the starts of windows into one of all their rows."""
     starts = as_vector(index.known)  # type: ignore[arg-type]
     check_size(8 * len(starts) * length, "the positions of these windows", "Take fewer at a time.")
     steps = np.arange(length if len(starts) else 0)

@@ -154,7 +154,7 @@ class _DrawnAhead(Iterator[list[int]]):
         self._steps = self._pass.run(lambda _: itertools.repeat(None, share.steps), waits=False)
 
     def state_dict(self) -> dict[str, Any]:
-        """For `StatefulDataLoader`, which keeps with each batch the state as of its draw."""
+        """The state as of the latest draw, which `StatefulDataLoader` keeps with each batch."""
         if not self._calls:
             return self._sampler.state_dict()
         return self._sampler._state_at(self._pass.cursor(min(self._calls, self._pass.share.steps)))

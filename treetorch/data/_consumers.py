@@ -12,7 +12,7 @@ _MAX_WRAPPERS = 3  # frames between a DataLoader's iterator and the sampler
 
 
 class Workers:
-    """Those of one iterator of a `DataLoader`."""
+    """The workers of one iterator of a `DataLoader`."""
 
     def __init__(self, iterator: object, is_direct: bool) -> None:
         lead, self.keep_order = read_ahead_of(iterator)
@@ -33,7 +33,7 @@ class Workers:
 
 
 def workers_of_caller() -> Workers | None:
-    """Those of the `DataLoader` that is calling `iter` on a sampler, if one is and it has any.
+    """The workers of the `DataLoader` that is calling `iter` on a sampler, if there are any.
 
     Only the frames can tell. A sampler gets the very same calls from a loop that has finished,
     with 2 batches drawn ahead, as from one that stopped a batch early, with 3 drawn ahead.

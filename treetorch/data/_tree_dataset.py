@@ -78,7 +78,7 @@ Rows.__reduce__ = _reduce_rows  # type: ignore[assignment, method-assign]
 
 
 def dataset_of(tree: T) -> TreeDataset[T]:
-    """For another verb, whose name an error about `tree` should have."""
+    """`TreeDataset(tree)` for another verb, whose name an error about `tree` should have."""
     dataset: TreeDataset[T] = object.__new__(TreeDataset)
     unnamed(TreeDataset.__init__)(dataset, tree)
     return dataset

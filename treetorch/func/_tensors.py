@@ -92,7 +92,7 @@ floating_outputs = functools.partial(differentiable, holder="result")
 
 
 def _refuse_passed_over(leaf: object) -> None:
-    """Its derivative would be None, and it would never be trained."""
+    """Refuse a leaf whose derivative would be None, so that it would never be trained."""
     if isinstance(leaf, nn.Module):
         problem = "a module with parameters"
         way_in = "Pass dict(module.named_parameters()), and use torch.func.functional_call"
@@ -149,7 +149,7 @@ class Call:
         return bundle(self.outputs.tensors()), others
 
     def on_tensors_with_aux(self, tensors: Bundle) -> object:
-        """For a transform that returns no other tensors but those of `aux`, if there is one."""
+        """The call for a transform that returns no other tensors but those of any `aux`."""
         results = self.on_tensors(tensors)
         return results if self.has_aux else results[0]
 

@@ -4,7 +4,9 @@ from .._tree.metadata import Metadata
 from .._tree.paths import Attr, Path
 from .._tree.treedef import TreeDef
 from ._compare import assert_close
-from ._core import (
+from ._edit import at, combine, partition
+from ._flat import from_flat_dict, ravel, to_flat_dict
+from ._traversal import (
     all,
     broadcast,
     flatten,
@@ -17,8 +19,6 @@ from ._core import (
     transpose,
     unflatten,
 )
-from ._edit import at, combine, partition
-from ._flat import from_flat_dict, ravel, to_flat_dict
 
 __all__ = [
     "Attr",

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from .._arrays.basics import is_numeric
+from .._arrays.interop import is_numeric
 from .._arrays.numbers import is_number_type
 from .._tree.builds import flatten_many
 from .._tree.classes import ARRAY_TYPES

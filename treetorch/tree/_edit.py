@@ -21,7 +21,7 @@ from .._tree.structure import (
     node_paths,
     path_along,
 )
-from ._predicates import Test, choice, is_class, leaf_test
+from ._traversal import Test, choice, is_class, leaf_test
 
 # The number of the child to take at each level, from the root down.
 _Trail = tuple[int, ...]

@@ -189,7 +189,7 @@ def _with_saved_layouts(like: T, flat: Mapping[str, Any]) -> tuple[T, list[str]]
 
 
 def _outline(holder: Any) -> tuple[object, ...]:
-    """Its shape, with None for the lengths of the rows."""
+    """The shape of a leaf's holder, with None for the lengths of the rows."""
     rows = len(holder) if isinstance(holder, Ragged) else int(holder.batch_sizes[0])
     return (rows, None, *_data(holder).shape[1:])
 

@@ -77,7 +77,7 @@ cdef list gather_span(
 
 
 cdef gather_entries(column, int64_t total, Positions positions):
-    """None unless they are all text, numbers or None, which need no copy."""
+    """Those entries of a column. It declines any but text, numbers and None, which need no copy."""
     cdef list entries = [None] * positions.count
     cdef int64_t place
     cdef PyTypeObject* known = Py_TYPE(None)

@@ -66,7 +66,7 @@ cdef inline bint are_long(double total, Py_ssize_t count) except -1:
 cdef int64_t locate_pieces(
     list arrays, Piece* pieces, Py_ssize_t count, const Layout* model, bint stacks, bint may_mix
 ) except -2:
-    """Their rows together, or -1 unless all are plain and like the model."""
+    """The rows of all arrays together, or -1 unless all are plain and like the model."""
     cdef Layout layout
     cdef int64_t rows = 0
     if len(arrays) != count:

@@ -60,7 +60,7 @@ cdef void fill_tile(
 cdef inline void turn_square(
     item* target, const char** columns, int64_t top, int64_t width
 ) noexcept nogil:
-    """The compiler makes a few vector instructions of it."""
+    """Transpose one square of the columns. The compiler makes a few vector instructions of it."""
     cdef item square[STRIP][STRIP]
     cdef item turned[STRIP]
     cdef int row, column

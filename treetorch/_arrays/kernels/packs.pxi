@@ -73,13 +73,13 @@ def number_pieces(cuts, counts, int64_t length):
 cdef inline int64_t end_of_pack(
     const Layout* packs, int64_t pack, const Layout* cuts, int64_t first
 ) noexcept nogil:
-    """The piece after its last, or -1 if there are not as many."""
+    """The number of the piece after the pack's last, or -1 if there are not as many."""
     cdef int64_t count = (<const int64_t*>packs.data)[pack]
     return first + count if 0 <= count <= cuts.shape[0] - first else -1
 
 
 cdef inline int64_t size_of_piece(const Layout* cuts, int64_t piece, int64_t room) noexcept nogil:
-    """Or -1, if it does not fit."""
+    """The length of that piece, or -1 if it does not fit in the `room`."""
     cdef int64_t cut[2]
     memcpy(cut, cuts.data + piece * cuts.step, sizeof(cut))
     return cut[1] - cut[0] if 0 <= cut[0] <= cut[1] and cut[1] - cut[0] <= room else -1

@@ -54,7 +54,7 @@ cdef bint locate_cuts(cuts, Layout* layout, int64_t count) except -1:
 
 
 cdef inline int64_t clamped(int64_t bound, int64_t length) noexcept:
-    """As Python reads a bound of a slice."""
+    """The bound of a slice, brought within `length` as Python does it."""
     return max(bound + length, 0) if bound < 0 else min(bound, length)
 
 

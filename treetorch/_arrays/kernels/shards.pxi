@@ -26,7 +26,7 @@ cdef class LocatedShards:
 
 
 cdef LocatedShards located_shards(leaf, Positions positions):
-    """None unless all are plain, and lie where they did. This may run Python code."""
+    """Where the shards lie, or None if one is not plain or has moved. This may run Python code."""
     if leaf.located is None:
         leaf.located = locate_shards(leaf)
     if leaf.located is False:

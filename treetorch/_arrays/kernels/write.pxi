@@ -140,7 +140,7 @@ cdef bint carry_out(Write* writes, Py_ssize_t count, Positions positions) except
 
 
 cdef void sort_targets(Extent* extents, const Write* writes, Py_ssize_t count) noexcept:
-    """By their lowest address. Each `high` is then the highest of all targets up to that one."""
+    """Sort them by their lowest address. Each `high` is then the highest of all up to that one."""
     for place in range(count):
         target = &writes[place].target
         reach = (target.shape[0] - 1) * target.step

@@ -45,7 +45,7 @@ class Node(abc.ABC, Generic[T, E]):
     def unflatten(self, metadata: Metadata[E], children: Children) -> T: ...
 
     def flatten_to_convert(self, obj: T, holds_arrays: HoldsArrays) -> Flat[E]:
-        """For `to` and its like, which keep each value at its place in its tensor."""
+        """`flatten` for `to` and its like, which keep each value at its place in its tensor."""
         return self.flatten(obj, TREE, holds_arrays)
 
     def accepts(self, other: type, purpose: Purpose) -> bool:

@@ -12,10 +12,10 @@ from collections.abc import (
 from types import MappingProxyType
 from typing import TypeVar
 
-from ..attributes import Attributes
 from ..equality import same
 from ..errors import Fault
 from ..metadata import Metadata
+from ..objects import Attributes
 from ..tracing import can_take_attributes, identical, is_own_dict, one_of
 from .base import TREE, AnyNode, Children, Flat, HoldsArrays, Node, Purpose, cannot_rebuild
 from .builtin import DequeNode, DictNode, ListNode, SetNode, TupleNode
@@ -24,7 +24,8 @@ from .fields import cache_names, is_child, unshared
 T = TypeVar("T")
 Own = TypeVar("Own")
 
-# The node's own, the `attrs` and `extra` of its items, and the attributes that mirror an item.
+# The node's own extra, the `attrs` and `extra` of its items, and the attributes that
+# mirror an item.
 ContainerExtra = tuple[Own, tuple[str, ...], object, tuple[str, ...]]
 # The attribute that holds the items, the name of its class, and the attributes that list the keys.
 Store = tuple[str | None, str | None, dict[str, object]]

@@ -5,8 +5,8 @@ from collections.abc import Hashable
 from types import SimpleNamespace
 from typing import TypeVar
 
-from ..attributes import Attributes
 from ..metadata import Metadata
+from ..objects import Attributes
 from .base import CALL, FIELDS, SLOTS, TREE, Children, Flat, HoldsArrays, Node, Purpose
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ def cache_names(cls: type) -> tuple[str, ...]:
 
 
 def _is_cached_property(member: object) -> bool:
-    """That of functools, or its namesake in Django, Werkzeug and others."""
+    """Whether it is the `cached_property` of functools, or that of Django, Werkzeug or others."""
     return any(base.__name__ == "cached_property" for base in type(member).__mro__)
 
 
@@ -104,7 +104,7 @@ class AttributesNode(Node[T, E]):
 
 
 class FieldsNode(AttributesNode[object, None]):
-    """Such a class with no other state."""
+    """A class whose attributes are all of its state."""
 
     def __init__(
         self, cls: type, fields: tuple[str, ...] | None, static: tuple[str, ...], *, mutable: bool

@@ -15,7 +15,7 @@ from .base import ROWS, TREE, Children, Flat, HoldsArrays, Node, Purpose
 from .containers import WrapperNode
 from .fields import AttributesNode
 
-# That of the mapping, the sequences in a row, the shape of the first array, and the encodings.
+# The mapping's own extra, the sequences in a row, the first array's shape, and the encodings.
 # Last come the tokens that those describe, if a mapped function could reorder their rows.
 _EncodingExtra = tuple[Any, ...]
 # The fields that were set, and the names in each of the model's own dicts.

@@ -163,13 +163,13 @@ def _is_unbatched(value: object) -> bool:
 
 
 def _beside(unbatched: Any, devices: set[torch.device]) -> object:
-    """It goes along when a loader delivers the other entries to a device."""
+    """An `UnbatchedTensor` on the device of the other entries, which a loader may have moved."""
     moved = unbatched.to(*devices) if len(devices) == 1 else unbatched
     return type(unbatched)(moved)
 
 
 def _shape(value: Any) -> tuple[int, ...] | None:
-    """That of an entry with batch dimensions."""
+    """The shape of an entry with batch dimensions, and None for any other."""
     if _is_unbatched(value):
         return None
     is_collection = hasattr(type(value), "batch_dims") or hasattr(type(value), "_is_tensorclass")
@@ -211,7 +211,7 @@ def _wrap(value: object, batch_size: tuple[int, ...], stacked: bool, side: str =
 
 
 def _padded(rows: list[object], length: int, side: str) -> list[object]:
-    """With None, as tensordict's own padding has it."""
+    """The rows padded to `length` with None, as tensordict's own padding has it."""
     if len(rows) != length and not side:
         raise Fault(
             "a NonTensorStack does not fit the batch size",
