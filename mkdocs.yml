@@ -7,8 +7,8 @@ extra_css: [wide.css]
 nav:
   - Tour: index.md
   - Batching: batching.md
-  - Tables and Parquet: tables.md
   - Text, files and streams: real-data.md
+  - Tables and Parquet: tables.md
   - Subsets, windows, packs and mixes: views.md
   - Transforms, threads and files: feeding.md
   - Buffers: buffers.md
