@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils import _pytree
 
 import treetorch as tt
 from treetorch._tree import torch_private
@@ -52,8 +53,11 @@ def trains_a_model_that_returns_our_classes(rank, size):
         assert not expected.equal(sharded.weight)
         replicated = DistributedDataParallel(replicated, find_unused_parameters=True)
         torch.testing.assert_close(weight_after_training(replicated), expected)
-        fully_shard(sharded, mesh=mesh)
-        torch.testing.assert_close(weight_after_training(sharded).full_tensor(), expected)
+        if hasattr(torch.cpu.Stream, "record_event"):
+            fully_shard(sharded, mesh=mesh)
+            torch.testing.assert_close(weight_after_training(sharded).full_tensor(), expected)
+        else:  # this release's FSDP does not run on the CPU, and looks for outputs as follows
+            assert all(map(torch.is_tensor, _pytree.tree_leaves(wrap(torch.ones(3)))))
 
 
 def waits_for_a_collective_under_way(rank, size):
