@@ -243,6 +243,14 @@ def test_what_an_iterator_of_a_data_loader_shows(cls):
     assert (before, after) == ((None, None) if cls is DataLoader else (False, True))
 
 
+def test_a_subclass_of_that_iterator_shows_the_same():
+    class Mine(torch.utils.data.dataloader._MultiProcessingDataLoaderIter):
+        pass
+
+    batches = Mine(DataLoader(range(4), num_workers=1))
+    assert torch_private.read_ahead_of(batches) == (2, True) and len(list(batches)) == 4
+
+
 def test_a_groups_store_is_found_without_the_public_call(monkeypatch, tmp_path):
     with group_of_one_rank(tmp_path, "gloo"):
         torch_private.group_store(dist.group.WORLD).set("key", "value")

@@ -37,6 +37,8 @@ class _InFile(tuple[Any, ...]):
 
 
 _mappings_at_start: weakref.WeakKeyDictionary[object, list[_Mapping]] = weakref.WeakKeyDictionary()
+# While a process lives, the arrays that it was sent stay mapped, so no new file gets their inode.
+_sent: weakref.WeakKeyDictionary[object, list[object]] = weakref.WeakKeyDictionary()
 
 
 def for_pickling(leaf: Any) -> object:
@@ -60,6 +62,7 @@ def for_pickling(leaf: Any) -> object:
         _mappings_at_start[process] = _unchanged_mappings()
     for addresses, filename, position, mode, inode in _mappings_at_start[process]:
         if low in addresses and low + size - 1 in addresses and all(leaf.shape):
+            _sent.setdefault(process, []).append(leaf)
             in_file = (filename, inode, mode, position + low - addresses.start, size)
             return _InFile([in_file, leaf.dtype, tuple(leaf.shape), strides, first - low])
     return leaf

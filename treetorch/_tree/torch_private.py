@@ -317,9 +317,9 @@ def read_ahead_of(iterator: object) -> tuple[int | None, bool]:
 
     The number is 0 for any other object, and None if the iterator does not show it.
     """
-    if not (hasattr(type(iterator), "__next__") and "DataLoader" in type(iterator).__name__):
-        return 0, True
-    if getattr(iterator, "_num_workers", None) == 0:
+    bases = type(iterator).__mro__ if hasattr(type(iterator), "__next__") else ()
+    is_of_a_loader = any("DataLoader" in base.__name__ for base in bases)
+    if not is_of_a_loader or getattr(iterator, "_num_workers", None) == 0:
         return 0, True
     try:
         ahead = vars(iterator)["_num_workers"] * vars(iterator)["_prefetch_factor"]
