@@ -12,7 +12,7 @@ from .buffers import transition
 from .harness import Case
 
 
-def replaying(capacity, against_tensordict):
+def replaying(capacity):
     """Write one transition and sample 256 as tensors. Each step has new rows, drawn beforehand."""
     values, drawn = transition(), torch.randint(capacity, (1024, 256))
     ours = tt.allocate({**values, "reward": np.float32(0)}, capacity)
@@ -45,14 +45,13 @@ def replaying(capacity, against_tensordict):
 
     name = f"a step of a replay buffer of {capacity:,}"
     step = stepping(with_treetorch, drawn)
-    if against_tensordict:
-        peer = stepping(with_a_tensordict, drawn)
-        return Case(f"{name}, against tensordict", step, {"tensordict": peer})
-    usual = {"NumPy with [rows] for take": stepping(with_brackets, drawn.numpy())}
+    usual = {
+        "NumPy with [rows] for take": stepping(with_brackets, drawn.numpy()),
+        "tensordict": stepping(with_a_tensordict, drawn),
+    }
     return Case(name, step, {"NumPy by hand": stepping(with_numpy, drawn.numpy())}, others=usual)
 
 
 def cases():
-    yield replaying(10_000, against_tensordict=False)
-    yield replaying(1_000_000, against_tensordict=False)
-    yield replaying(1_000_000, against_tensordict=True)
+    yield replaying(10_000)
+    yield replaying(1_000_000)
