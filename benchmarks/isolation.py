@@ -1,5 +1,6 @@
 """Each case in a process of its own, so that no figure depends on what ran before."""
 
+import functools
 import importlib
 import json
 import os
@@ -15,23 +16,22 @@ from .harness import measure
 def measure_in_new_processes(module, case, rounds, threads):
     """The times on one thread, on `threads`, and on one without the extensions."""
     print(f"timing {case.name}", file=sys.stderr)
-    command = [sys.executable, "-m", __spec__.name, module.__name__, case.name, str(rounds)]
-
-    def run(pure, count):
-        # pyarrow and polars take their numbers of threads from these, when they are imported.
-        threads = dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], str(count))
-        environment = {**os.environ, "TREETORCH_PURE": pure, **threads}
-        return json.loads(subprocess.check_output([*command, str(count)], env=environment))
-
-    return run("0", 1), run("0", threads), run("1", 1)
+    run = functools.partial(_in_new_process, module, case, rounds)
+    return run(), run(threads=threads), run(pure="1")
 
 
 def measure_in_checkout(checkout, module, case, rounds):
     """The times on one thread, with the versions that another checkout has in its venv."""
-    command = [checkout / ".venv/bin/python", "-m", __spec__.name, module.__name__, case.name]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-    printed = subprocess.check_output([*command, str(rounds), "1"], cwd=checkout, env=environment)
-    return json.loads(printed)
+    python = checkout / ".venv/bin/python"
+    return _in_new_process(module, case, rounds, python=python, folder=checkout)
+
+
+def _in_new_process(module, case, rounds, threads=1, pure="0", python=sys.executable, folder=None):
+    command = [python, "-m", __spec__.name, module.__name__, case.name, str(rounds), str(threads)]
+    # pyarrow and polars take their numbers of threads from these, when they are imported.
+    counts = dict.fromkeys(["OMP_NUM_THREADS", "POLARS_MAX_THREADS"], str(threads))
+    environment = {**os.environ, "TREETORCH_PURE": pure, **counts}
+    return json.loads(subprocess.check_output(command, cwd=folder, env=environment))
 
 
 def _measure(module_name, case_name, rounds, threads):

@@ -27,7 +27,7 @@ def pytest_collection_finish():
 @pytest.fixture(scope="module", params=["both", "dlpack", "keys", "neither"])
 def each_way_to_read_a_tensor(request):
     """Runs a test with the shortcuts that each release of torch may have."""
-    keys, capsule = kernels.SHORTCUTS
+    keys, capsule = kernels.shortcuts()
     has_keys, has_dlpack = request.param in ("both", "keys"), request.param in ("both", "dlpack")
     if (has_keys and keys is None) or (has_dlpack and capsule is None):
         pytest.skip("this torch lacks that shortcut")

@@ -134,10 +134,18 @@ def places_in_numpy(starts: NumPyArray | int, lengths: NumPyArray) -> NumPyArray
     return places
 
 
+def sort_by_run(
+    places: NumPyArray, starts: NumPyArray
+) -> tuple[NumPyArray, NumPyArray, NumPyArray]:
+    """The run of each place, the order that sorts the places by it, and how many each run has."""
+    runs = kernels.runs_of(places, starts)
+    return runs, sorting_order(runs, len(starts)), np.bincount(runs)
+
+
 def by_run(places: NumPyArray, starts: NumPyArray) -> Iterator[tuple[int, NumPyArray]]:
     """Each run, from one of `starts` to the next, that has some `places`, and which those are."""
-    runs = kernels.runs_of(places, starts)
-    order, counts, stop = sorting_order(runs, len(starts)), np.bincount(runs), 0
+    _, order, counts = sort_by_run(places, starts)
+    stop = 0
     for run in np.flatnonzero(counts).tolist():
         start, stop = stop, stop + counts[run]
         yield run, order[start:stop]

@@ -12,11 +12,18 @@ from torch import Tensor
 
 from .._arrays import kernels
 from .._arrays.dtypes import advice_on_joining, cast, cast_exactly, check_survives, common_dtype
-from .._arrays.indexing import Positions, as_vector, gather, sorting_order
+from .._arrays.indexing import Positions, as_vector, gather
 from .._arrays.interop import as_tensor, is_numeric
 from .._arrays.join import check_shapes, join_arrays, with_blanks
 from .._arrays.pages import Spans
-from .._arrays.segments import LONG_ROW, cut_spans, offsets_of, places_in_numpy, with_offsets
+from .._arrays.segments import (
+    LONG_ROW,
+    cut_spans,
+    offsets_of,
+    places_in_numpy,
+    sort_by_run,
+    with_offsets,
+)
 from .._padding.spec import Padding, padding_of
 from .._rows.column import chained
 from .._rows.dense import Dense
@@ -84,8 +91,7 @@ class Bounds:
         return _Found(found, rows_at(torch.from_numpy(unsort), copies=False) if found[1:] else None)
 
     def sort(self, rows: NumPyArray) -> _ByShard:
-        shards = kernels.runs_of(rows, self.starts)
-        in_turn, counts = sorting_order(shards, len(self.starts)), np.bincount(shards)
+        shards, in_turn, counts = sort_by_run(rows, self.starts)
         used, unsort = np.flatnonzero(counts), np.empty_like(rows)
         unsort[in_turn] = np.arange(len(rows))
         own = torch.from_numpy((rows - self.starts.take(shards)).take(in_turn))

@@ -48,11 +48,14 @@ class Sequences(Protocol):
     def padded(self, width: int, fill: float, on_left: bool) -> Tensor | None: ...
 
 
+def shortcuts() -> tuple[object, object]:
+    """The quick ways to read a tensor. Where one is None, the kernels ask its attributes."""
+    return find_dispatch_keys(), getattr(Tensor, "__dlpack_c_exchange_api__", None)
+
+
 _compiled: Any = compiled_module(f"{__package__}.compiled")
-# The quick ways to read a tensor. Where this torch lacks one, the kernels ask its attributes.
-SHORTCUTS = find_dispatch_keys(), getattr(Tensor, "__dlpack_c_exchange_api__", None)
 if _compiled is not None:
-    _compiled.use_shortcuts(*SHORTCUTS)
+    _compiled.use_shortcuts(*shortcuts())
 
 
 def declined(leaves: Sequence[object]) -> Attempt:
